@@ -1,0 +1,1 @@
+"""Atlas and mesh files that are installed with the package."""

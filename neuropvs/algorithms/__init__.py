@@ -1,0 +1,1 @@
+"""The nine predictors and their tuning."""

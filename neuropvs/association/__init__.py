@@ -1,0 +1,1 @@
+"""Vertex-wise association."""

@@ -1,0 +1,183 @@
+"""Space and BrainMap."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from neuropvs.errors import DataError
+
+Format = Literal["gifti", "cifti", "nifti", "table"]
+HEMISPHERES = {"CORTEX_LEFT": "L", "CORTEX_RIGHT": "R"}
+AFFINE_TOLERANCE_MM = 1e-3
+
+
+def _same_indices(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return np.array_equal(first, second)
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Vertices of one mesh. `structure` is CIFTI's name without its prefix, or "" when the file does not say."""
+
+    structure: str
+    n_vertices: int
+    vertices: np.ndarray | None = None  # None: every vertex, in order
+
+    @property
+    def hemi(self) -> str | None:
+        return HEMISPHERES.get(self.structure)
+
+    @property
+    def size(self) -> int:
+        return self.n_vertices if self.vertices is None else len(self.vertices)
+
+    @property
+    def indices(self) -> np.ndarray:
+        return np.arange(self.n_vertices) if self.vertices is None else self.vertices
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Surface)
+            and (self.structure, self.n_vertices) == (other.structure, other.n_vertices)
+            and _same_indices(self.vertices, other.vertices)
+        )
+
+    def __str__(self) -> str:
+        return f"{self.n_vertices:,} vertices" + (f" ({self.hemi})" if self.hemi else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    """Voxels of one grid, numbered as NIfTI stores them: the first axis runs fastest."""
+
+    shape: tuple[int, int, int]
+    affine: np.ndarray
+    voxels: np.ndarray | None = None  # None: the whole grid
+    structure: str = ""  # CIFTI's name without its prefix, such as THALAMUS_LEFT
+    code: int = 2  # NIfTI's sform code
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) if self.voxels is None else len(self.voxels)
+
+    @property
+    def indices(self) -> np.ndarray:
+        return np.arange(self.size) if self.voxels is None else self.voxels
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Voxels)
+            and (self.shape, self.structure) == (other.shape, other.structure)
+            and bool(np.abs(self.affine - other.affine).max() <= AFFINE_TOLERANCE_MM)
+            and _same_indices(self.voxels, other.voxels)
+        )
+
+    def __str__(self) -> str:
+        sizes = " x ".join(f"{size:.3g}" for size in np.linalg.norm(self.affine[:3, :3], axis=0))
+        origin = ", ".join(f"{value:.5g}" for value in self.affine[:3, 3])
+        return f"{' x '.join(map(str, self.shape))} voxels of {sizes} mm starting at ({origin})"
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Named regions."""
+
+    names: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    def __str__(self) -> str:
+        return f"{self.size} regions"
+
+
+Part = Surface | Voxels | Regions
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """What each element of a vector is.
+
+    `parts` lay out a whole file, one after another. A cohort's Space keeps only some of those elements: `kept`
+    holds their positions, in order. Two Spaces are equal when their elements are, whatever they are called.
+    """
+
+    parts: tuple[Part, ...]
+    format: Format
+    name: str | None = None  # the BIDS space label
+    mesh: str | None = None  # names the vertex order, when the user, the file's name or its metadata gives it
+    kept: np.ndarray | None = None
+
+    @cached_property
+    def full_size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def size(self) -> int:
+        return self.full_size if self.kept is None else len(self.kept)
+
+    @property
+    def full(self) -> Space:
+        """The same layout with nothing dropped."""
+        return self if self.kept is None else replace(self, kept=None)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Where each element lies in the full layout."""
+        return np.arange(self.full_size) if self.kept is None else self.kept
+
+    def spans(self) -> Iterator[tuple[Part, slice]]:
+        """Each part with its stretch of the full layout."""
+        start = 0
+        for part in self.parts:
+            yield part, slice(start, start + part.size)
+            start += part.size
+
+    def subset(self, keep: np.ndarray) -> Space:
+        """The Space of `values[keep]`, for a boolean mask or rising indices."""
+        return replace(self, kept=self.positions[keep])
+
+    def expand(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
+        """`values` in the full layout, with `fill` at dropped elements."""
+        if self.kept is None:
+            return values
+        expanded = np.full(self.full_size, fill, dtype=np.result_type(values, fill))
+        expanded[self.kept] = values
+        return expanded
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Space) and self.parts == other.parts and _same_indices(self.kept, other.kept)
+        )
+
+    def __str__(self) -> str:
+        if self.format != "cifti":
+            return " and ".join(map(str, self.parts))
+        surfaces = " and ".join(str(part) for part in self.parts if isinstance(part, Surface))
+        return f"{self.full_size:,} CIFTI elements" + (f" on meshes of {surfaces}" if surfaces else "")
+
+
+@dataclass(frozen=True, eq=False)
+class BrainMap:
+    """One value for each element of a Space."""
+
+    values: np.ndarray
+    space: Space
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", np.asarray(self.values))
+        if self.values.shape != (self.space.size,):
+            raise DataError(f"The map has values of shape {self.values.shape}; its Space needs ({self.space.size},).")

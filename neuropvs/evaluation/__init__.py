@@ -1,0 +1,1 @@
+"""Folds, covariate removal, permutations, metrics and the bootstrap."""

@@ -1,0 +1,63 @@
+"""Participants-by-features matrices, read a block of columns at a time from memory or from disk."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+
+from neuropvs.errors import DataError
+from neuropvs.runtime.threads import map_threads
+
+Result = TypeVar("Result")
+BLOCK_VALUES = 1 << 21
+
+
+@runtime_checkable
+class BlockMatrix(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def spans(self) -> list[slice]:
+        """The blocks' columns, in order."""
+
+    def block(self, span: slice) -> np.ndarray:
+        """All rows of one of `spans`. It may be a view: never write to it."""
+
+
+def column_spans(shape: tuple[int, int]) -> list[slice]:
+    """Blocks that stay in the processor's cache, yet are wide enough for BLAS."""
+    n_rows, n_columns = shape
+    width = int(np.clip(BLOCK_VALUES // max(n_rows, 1) // 64 * 64, 128, 8192))
+    return [slice(start, min(start + width, n_columns)) for start in range(0, n_columns, width)]
+
+
+class ArrayBlocks:
+    """An array in memory, never copied."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+        self.shape = (values.shape[0], values.shape[1])
+        self.dtype = values.dtype
+        self.spans = column_spans(self.shape)
+
+    def block(self, span: slice) -> np.ndarray:
+        return self.values[:, span]
+
+
+def as_blocks(X: Any) -> BlockMatrix:
+    """Accept a block matrix or anything array-like. float32 stays float32; other types become float64."""
+    if isinstance(X, BlockMatrix):
+        return X
+    values = np.asarray(X)
+    if values.ndim != 2 or 0 in values.shape:
+        raise DataError(f"X must be participants by features, but its shape is {values.shape}.")
+    return ArrayBlocks(values if values.dtype == np.float32 else values.astype(np.float64, copy=False))
+
+
+def map_blocks(function: Callable[[slice, np.ndarray], Result], matrix: BlockMatrix) -> Iterator[Result]:
+    """Yield `function(span, block)` for each block in order, computed on the budget's threads."""
+    return map_threads(lambda span: function(span, matrix.block(span)), matrix.spans)

@@ -1,0 +1,66 @@
+"""Covariates: coding them as numbers, and removing them with coefficients from training rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.errors import DataError
+
+RANK_TOLERANCE = 1e-7
+
+
+def code_covariates(covariates: Any, n_rows: int, sites: Any = None) -> pd.DataFrame:
+    """Numeric columns as they are; for text, categories and `sites`, a 0/1 column `name=level` per level."""
+    table = pd.DataFrame(index=range(n_rows)) if covariates is None else pd.DataFrame(covariates).infer_objects()
+    if len(table) != n_rows or (sites is not None and len(sites) != n_rows):
+        raise DataError(f"Covariates and sites must have one row for each of the {n_rows} participants.")
+    table = table.reset_index(drop=True).rename(columns=str)
+    if sites is not None:
+        table.insert(table.shape[1], "site", pd.Categorical(np.asarray(sites)), allow_duplicates=True)
+    if table.shape[1] == 0:
+        return table
+    coded = pd.concat([pd.get_dummies(table.iloc[:, [i]], prefix_sep="=") for i in range(table.shape[1])], axis=1)
+    if table.isna().to_numpy().any() or not np.isfinite(coded.to_numpy(dtype=float)).all():
+        raise DataError("Covariates or sites hold missing or infinite values. Drop those rows first.")
+    return coded.astype(float)
+
+
+def covariate_matrix(covariates: Any, n_rows: int, sites: Any = None) -> np.ndarray:
+    """`code_covariates` as an array of shape (n_rows, n_columns), with no intercept."""
+    return code_covariates(covariates, n_rows, sites).to_numpy(dtype=float)
+
+
+class Adjustment:
+    """Least-squares removal of an intercept and covariates, learnt on `train` and applied to every row.
+
+    Collinear columns are fine. A level that training never saw gets an average of the levels that it did.
+
+    basis : (n_rows, rank), orthonormal over the training rows; equals `[1, covariates] @ to_basis`
+    """
+
+    def __init__(self, covariates: np.ndarray, train: np.ndarray | None = None) -> None:
+        self.train = np.arange(len(covariates)) if train is None else train
+        seen = covariates[self.train]
+        mean, varies = seen.mean(axis=0), np.ptp(seen, axis=0) > 0
+        scale = np.divide(1, seen.std(axis=0), out=np.zeros_like(mean), where=varies)
+        _, singular, directions = np.linalg.svd((seen - mean) * scale, full_matrices=False)
+        kept = singular > RANK_TOLERANCE * np.sqrt(len(seen))
+        slopes = scale[:, None] * directions[kept].T / singular[kept]
+        constant = 1 / np.sqrt(len(seen))
+        self.basis = np.column_stack([np.full(len(covariates), constant), (covariates - mean) @ slopes])
+        self.to_basis = np.vstack([[constant, *(-mean @ slopes)], np.column_stack([np.zeros(len(mean)), slopes])])
+        self.rank = self.basis.shape[1]
+        self.degrees_of_freedom = len(seen) - self.rank
+        self._train_basis = self.basis[self.train]
+
+    def _loadings(self, values: np.ndarray) -> np.ndarray:
+        return self._train_basis.T @ values[self.train]
+
+    def coefficients(self, values: np.ndarray) -> np.ndarray:
+        """The intercept, then one coefficient per covariate column."""
+        return self.to_basis @ self._loadings(values)
+
+    def residual(self, values: np.ndarray) -> np.ndarray:
+        """`values`, of shape (n_rows,) or (n_rows, k), less their fit from the training rows."""
+        return values - self.basis @ self._loadings(values)

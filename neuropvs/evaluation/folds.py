@@ -1,0 +1,73 @@
+"""Splits that keep each family on one side."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.errors import DataError, UsageError
+
+
+class Fold(NamedTuple):
+    train: np.ndarray
+    test: np.ndarray
+
+
+def label_codes(labels: Any, n_rows: int, name: str = "groups") -> np.ndarray:
+    """Labels as 0, 1, 2... in order of appearance. A row without a label is alone in its group."""
+    if labels is None:
+        return np.arange(n_rows)
+    labels = np.asarray(labels, dtype=object) if isinstance(labels, list | tuple) else np.asarray(labels)
+    if labels.shape != (n_rows,):
+        raise DataError(f"{name} must hold one label for each of the {n_rows} rows, but its shape is {labels.shape}.")
+    codes, levels = pd.factorize(labels)
+    unlabelled = codes < 0
+    codes[unlabelled] = len(levels) + np.arange(unlabelled.sum())
+    return pd.factorize(codes)[0]
+
+
+def _deal_families(n_rows: int, shares: np.ndarray, groups: Any, sites: Any, seed: int) -> np.ndarray:
+    """Each row's part. Site by site, large families first, a family joins the part furthest below its share."""
+    families = label_codes(groups, n_rows)
+    sizes = np.bincount(families)
+    if len(sizes) < len(shares):
+        raise DataError(
+            f"{len(shares)} folds need at least {len(shares)} unrelated participants or families, "
+            f"but there are {len(sizes)}. Use fewer folds, or check the family column."
+        )
+    home = np.zeros(len(sizes), dtype=int)
+    if sites is not None:
+        home[families] = label_codes(sites, n_rows, "sites")
+    order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes, home))
+    loads, weights = [0.0] * len(shares), (1 / shares).tolist()
+    parts = np.empty(len(sizes), dtype=int)
+    for family, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        parts[family] = part = loads.index(min(loads))
+        loads[part] += size * weights[part]
+    return parts[families]
+
+
+def make_folds(n_rows: int, folds: int = 10, groups: Any = None, sites: Any = None, seed: int = 0) -> list[Fold]:
+    """Folds of near-equal size, each with its share of every site. No target is looked at."""
+    if folds < 2:
+        raise UsageError(f"Cross-validation needs at least 2 folds, not {folds}.")
+    parts = _deal_families(n_rows, np.ones(folds), groups, sites, seed)
+    return [Fold(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(folds)]
+
+
+def split_train_test(
+    n_rows: int, test_share: float = 0.25, groups: Any = None, sites: Any = None, seed: int = 0
+) -> Fold:
+    """One split by family."""
+    parts = _deal_families(n_rows, np.array([1 - test_share, test_share]), groups, sites, seed)
+    return Fold(np.flatnonzero(parts == 0), np.flatnonzero(parts == 1))
+
+
+def site_folds(sites: Any, groups: Any = None) -> list[Fold]:
+    """Hold out each site in turn. Relatives of the held-out rows at other sites are left out of training too."""
+    codes = label_codes(sites, len(sites), "sites")
+    families = label_codes(groups, len(sites))
+    if codes.max() == 0:
+        raise DataError("Leaving a site out needs at least two sites, but every participant has the same one.")
+    tests = [np.flatnonzero(codes == site) for site in range(codes.max() + 1)]
+    return [Fold(np.flatnonzero(~np.isin(families, families[test])), test) for test in tests]

@@ -1,0 +1,1 @@
+"""Polyvertex scores."""

@@ -1,0 +1,1 @@
+"""Threads, tasks, compiled kernels and progress: how work runs, whatever the work is."""

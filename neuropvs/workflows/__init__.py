@@ -1,0 +1,1 @@
+"""One short function per analysis: the only code that joins files to statistics."""

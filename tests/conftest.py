@@ -1,0 +1,53 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public cohorts and files written by real tools."""
+    folder = os.environ.get("NEUROPVS_TEST_DATA")
+    if not folder:
+        pytest.skip("NEUROPVS_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Read a table of R's values by name."""
+    folder = Path(__file__).parent / "reference"
+    return lambda name: pd.read_csv(folder / f"{name}.tsv", sep="\t", float_precision="round_trip")
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Find an outside checker. Its absence skips the test, except where NEUROPVS_REQUIRE_TOOLS is set, as in CI."""
+
+    def find(name):
+        path = shutil.which(name)
+        if path is None:
+            (pytest.fail if os.environ.get("NEUROPVS_REQUIRE_TOOLS") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def workbench(program):
+    """Run wb_command and return its text."""
+    path = program("wb_command")
+
+    def run(*arguments):
+        done = subprocess.run([path, *map(str, arguments)], capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    return run
