@@ -1,1 +1,8 @@
-"""Vertex-wise association."""
+"""Vertex-wise association: linear models, corrections, permutations, TFCE and clusters."""
+
+from neuropvs.association.analysis import Association, associate
+from neuropvs.association.clusters import find_clusters
+from neuropvs.association.corrections import benjamini_hochberg, bonferroni
+from neuropvs.association.enhancement import tfce
+
+__all__ = ["Association", "associate", "benjamini_hochberg", "bonferroni", "find_clusters", "tfce"]
