@@ -1,1 +1,29 @@
-"""Atlases and meshes."""
+"""Meshes and atlases: geometry, smoothing, resampling and region means for any Space."""
+
+from neuropvs.anatomy.atlas import Atlas
+from neuropvs.anatomy.destrieux import bundled_atlas
+from neuropvs.anatomy.geometry import adjacency, coordinates, element_sizes, on_surface, structures
+from neuropvs.anatomy.meshes import MESHES, Mesh, cortex_mask, load_mesh, sulcal_depth
+from neuropvs.anatomy.regions import REGION_NAMES, region_of_column
+from neuropvs.anatomy.smoothing import Smoother
+from neuropvs.anatomy.standard import STANDARD_SPACES, standard_space
+
+__all__ = [
+    "MESHES",
+    "REGION_NAMES",
+    "STANDARD_SPACES",
+    "Atlas",
+    "Mesh",
+    "Smoother",
+    "adjacency",
+    "bundled_atlas",
+    "coordinates",
+    "cortex_mask",
+    "element_sizes",
+    "load_mesh",
+    "on_surface",
+    "region_of_column",
+    "standard_space",
+    "structures",
+    "sulcal_depth",
+]
