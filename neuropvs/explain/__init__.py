@@ -1,1 +1,17 @@
-"""Explainers."""
+"""Why a model predicts what it does: Shapley values, accumulated local effects, interactions and selection."""
+
+from neuropvs.explain.interaction import h_pairwise, h_statistic
+from neuropvs.explain.local_effects import ale, ale_curves
+from neuropvs.explain.selection import permutation_selection
+from neuropvs.explain.shapley import ShapImportance, shap_importance, shap_values
+
+__all__ = [
+    "ShapImportance",
+    "ale",
+    "ale_curves",
+    "h_pairwise",
+    "h_statistic",
+    "permutation_selection",
+    "shap_importance",
+    "shap_values",
+]
