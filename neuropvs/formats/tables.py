@@ -1,0 +1,134 @@
+"""Tables as people save them, read as text so that nothing is guessed until a column is used."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from charset_normalizer import from_bytes
+
+from neuropvs.errors import DataError
+from neuropvs.formats import reading
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+SEPARATORS = "\t;,|"
+HEADER_SEARCH_ROWS = 30
+_FORMULA = re.compile(r"[=@]|[-+](?![\d.]+([eE][-+]?\d+)?$)")
+
+
+def column_key(name: str) -> str:
+    """Column names match whatever their letter case and outer spaces."""
+    return name.strip().casefold()
+
+
+def _text_rows(path: Path) -> list[list[str]]:
+    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if decoded is None:
+        raise DataError("is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8 or as a workbook.")
+    text = str(decoded)
+    head = [line for line in text[:1_000_000].splitlines() if line.strip()][:HEADER_SEARCH_ROWS]
+
+    def rows_that_agree(separator: str) -> int:
+        widths = Counter(len(row) for row in csv.reader(head, delimiter=separator) if len(row) > 1)
+        return max(widths.values(), default=0)
+
+    separator = max(SEPARATORS, key=rows_that_agree)
+    if 2 * rows_that_agree(separator) <= len(head) and 2 * rows_that_agree(" ") > len(head):
+        separator = " "
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t")
+    rows = list(reader)
+    if reader.line_num > 2 * len(rows) or (rows and "\n" in "".join(rows[-1]) and text.count('"') % 2):
+        raise DataError("has a quotation mark that is never closed, so its rows run together. Close or remove it.")
+    return rows
+
+
+def _cell_text(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def _workbook_rows(path: Path, header_names: Collection[str]) -> list[list[str]]:
+    from python_calamine import CalamineWorkbook
+
+    book = CalamineWorkbook.from_path(path)
+    sheets = {
+        name: [[_cell_text(cell) for cell in row] for row in book.get_sheet_by_name(name).to_python(False)]
+        for name in book.sheet_names
+    }
+    filled = {name: rows for name, rows in sheets.items() if rows}
+    tables = {name: rows for name, rows in filled.items() if _named_header(rows, header_names) is not None} or filled
+    if len(tables) > 1:
+        raise DataError(f"has tables on several sheets ({', '.join(tables)}). Save the one to use as its own file.")
+    return next(iter(tables.values()), [])
+
+
+def _parquet_rows(path: Path) -> list[list[str]]:
+    frame = pd.read_parquet(path)
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    return [[_cell_text(cell) for cell in row] for row in [list(frame.columns), *cells]]
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _named_header(rows: list[list[str]], header_names: Collection[str]) -> int | None:
+    for number, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
+        if _filled(row) > 1 and any(column_key(cell) in header_names for cell in row):
+            return number
+    return None
+
+
+def _header_row(rows: list[list[str]], header_names: Collection[str]) -> int:
+    """The row that holds a known column name, else the first that is nearly as wide as the table. Titles are narrow."""
+    named = _named_header(rows, header_names)
+    if named is not None:
+        return named
+    widths = [_filled(row) for row in rows[:HEADER_SEARCH_ROWS]]
+    if not any(widths):
+        raise DataError("is empty.")
+    return next(number for number, width in enumerate(widths) if width >= 0.8 * max(widths))
+
+
+def read_table(path: Path, header_names: Collection[str] = ()) -> pd.DataFrame:
+    """Every cell as stripped text, indexed by row number in the file. `header_names` help to find the header."""
+    with reading(path):
+        suffix = path.suffix.lower()
+        if suffix in WORKBOOKS:
+            rows = _workbook_rows(path, header_names)
+        else:
+            rows = _parquet_rows(path) if suffix in (".parquet", ".pq") else _text_rows(path)
+        start = _header_row(rows, header_names)
+        header = [cell.strip() for cell in rows[start]]
+        width = max(number for number, name in enumerate(header, 1) if name)
+        body = {}
+        for number, row in enumerate(rows[start + 1 :], start + 2):
+            cells = list(map(str.strip, row))
+            # A separator inside a value, or a lost one, would shift numbers into their neighbours' columns.
+            if any(cells[len(header) :]) or (len(cells) < width and _filled(cells) > 1):
+                raise DataError(
+                    f"has {len(cells)} cells in row {number}, under a header of {width}. "
+                    "Quote values that hold the separator, and write n/a for missing ones."
+                )
+            if any(cells) and cells[:width] != header[:width]:
+                body[number] = (cells + [""] * width)[:width]
+        return pd.DataFrame(list(body.values()), index=list(body), columns=header[:width], dtype=object)
+
+
+def _as_text(value: Any) -> Any:
+    """Keep spreadsheets from running users' text as a formula."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def write_table(table: Any, path: Path) -> None:
+    """Write a BIDS TSV file."""
+    frame = pd.DataFrame(table).rename(columns=_as_text)
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[name] = frame[name].astype(object).map(_as_text)
+    frame.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.9g", lineterminator="\n")
