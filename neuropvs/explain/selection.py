@@ -1,0 +1,205 @@
+"""Which features does an elastic net weight more than chance would? The test of Candia and Tsang's eNetXplorer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.algorithms.elastic_problem import Sums, check_regression, check_settings
+from neuropvs.errors import DataError, UsageError
+from neuropvs.evaluation.folds import Fold, label_codes, make_folds
+from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.runtime.tasks import run_tasks
+
+TIE = 1e-5  # a permutation that changes nothing must tie with the target, whatever the rounding
+CALIBRATION_PERMUTATIONS = 199
+CALIBRATION_STEPS = slice(5, 76, 10)  # of the path's 100
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Coefficients are in units of y per SD of a feature."""
+
+    features: pd.DataFrame  # a row per feature, under eNetXplorer's column names
+    penalty: float
+    quality: float  # the median over runs of the correlation between y and its out-of-fold predictions
+    p: float  # eNetXplorer's p for the model: too small if the penalty was chosen on these data
+    p_calibrated: float  # the model's p when every permutation chooses its own penalty
+    path: pd.DataFrame  # penalty and quality of each candidate
+
+
+class Draws:
+    """Each run's folds and permutations, made on demand from the seed and the run's number."""
+
+    def __init__(self, n_rows: int, folds: int, groups: Any, sites: Any, seed: int) -> None:
+        self.n_rows, self.n_folds, self.seed = n_rows, folds, seed
+        self.groups = label_codes(groups, n_rows)
+        self.sites = None if sites is None else label_codes(sites, n_rows, "sites")
+        self.exchangeability = Exchangeability(n_rows, self.groups, self.sites)
+
+    def folds(self, run: int) -> list[Fold]:
+        seed = int(np.random.default_rng([self.seed, run, 0]).integers(2**63))
+        return make_folds(self.n_rows, self.n_folds, self.groups, self.sites, seed)
+
+    def orders(self, run: int, permutations: int) -> np.ndarray:
+        """Shape (permutations, n_rows)."""
+        return self.exchangeability.draw(permutations, np.random.default_rng([self.seed, run, 1]))
+
+
+def permutation_selection(
+    X: Any,
+    y: Any,
+    mixture: float,
+    penalty: float | None = None,
+    runs: int = 100,
+    permutations: int = 25,
+    *,
+    folds: int = 10,
+    groups: Any = None,
+    sites: Any = None,
+    seed: int = 0,
+) -> Selection:
+    """Compare an elastic net's coefficients with those for permuted targets, over repeated cross-validation.
+
+    `mixture` and `penalty` are glmnet's. Without a penalty, the one on glmnet's path with the best quality is taken.
+    Families in `groups` stay in one fold and are permuted whole. With `sites`, X and y are centred within each site
+    and permutations stay within it.
+    """
+    if mixture is None:
+        raise UsageError("mixture must be a number from 0 (ridge) to 1 (lasso). ElasticNet().fit(X, y) tunes one.")
+    check_settings(mixture, penalty)
+    if runs < 1 or permutations < 1:
+        raise UsageError(f"runs and permutations must be at least 1, not {runs} and {permutations}.")
+    values, target = check_regression(X, y)
+    draws = Draws(len(target), folds, groups, sites, seed)
+    centred = _centre_within(np.column_stack([values, target]), draws.sites)
+    if not (centred[:, -1].any() and centred[:, :-1].any()):
+        raise DataError("y and at least one feature must vary, within sites if there are any. Check the columns.")
+    result = select_with_draws(centred[:, :-1], centred[:, -1], mixture, penalty, runs, permutations, draws)
+    if isinstance(X, pd.DataFrame):
+        result.features["feature"] = X.columns
+    return result
+
+
+def select_with_draws(
+    X: np.ndarray, y: np.ndarray, mixture: float, penalty: float | None, runs: int, permutations: int, draws: Draws
+) -> Selection:
+    """The test on checked arrays, with the folds and permutations that `draws` gives."""
+    sd = X.std(axis=0, ddof=1)
+    X = X / np.where(sd > 0, sd, 1)
+    if penalty is None:
+        sums = Sums(X, y[:, None])
+        penalties = default_path(sums, mixture)
+        by_run = run_tasks(_path_quality, range(runs), sums, mixture, penalties, draws, label="Choosing the penalty")
+        qualities = np.median(by_run, axis=0)
+        chosen = float(penalties[qualities.argmax()])
+    else:
+        chosen = float(penalty)
+    results = run_tasks(_run, range(runs), X, y, mixture, chosen, permutations, draws, label="Permutation selection")
+    coef, frequency, r = (np.array(part) for part in zip(*results, strict=True))
+    quality = float(np.median(r[:, 0]))
+    if penalty is not None:
+        penalties, qualities = np.array([chosen]), np.array([quality])
+    return Selection(
+        features=_feature_table(coef, frequency),
+        penalty=chosen,
+        quality=quality,
+        p=float((1 + np.sum(r[:, 1:] >= r[:, :1] - TIE)) / (1 + runs * permutations)),
+        p_calibrated=_calibrated_p(X, y, mixture, draws),
+        path=pd.DataFrame({"penalty": penalties, "quality": qualities}),
+    )
+
+
+def default_path(sums: Sums, mixture: float) -> np.ndarray:
+    """glmnet's penalties: 100 falling steps, cut short once the fit to all rows is perfect or stops improving."""
+    problem = sums.problem()
+    penalties = problem.largest_penalty(mixture)[0] * _path_steps(sums.X)
+    coef = problem.fit(mixture, penalties)[0] * problem.x_sd / problem.y_sd
+    explained = np.sum(coef * (2 * problem.cross - coef @ problem.gram), axis=1)
+    done = (np.diff(explained, prepend=0) < 1e-5 * explained) | (explained > 0.999)
+    done[:4], done[-1] = False, True
+    return penalties[: done.argmax() + 1]
+
+
+def _path_steps(X: np.ndarray) -> np.ndarray:
+    return np.geomspace(1, 0.01 if len(X) < X.shape[1] else 1e-4, 100)
+
+
+def _centre_within(values: np.ndarray, sites: np.ndarray | None) -> np.ndarray:
+    """Remove each site's mean. What is constant within sites becomes exactly 0."""
+    by_site = pd.DataFrame(values).groupby(np.zeros(len(values)) if sites is None else sites)
+    centred = values - by_site.transform("mean").to_numpy()
+    # Earlier adjustment can leave rounding noise in such a column, which scaling would turn into a feature.
+    return centred * (np.abs(centred).max(axis=0) > 1e-12 * np.abs(values).max(axis=0))
+
+
+def _path_quality(run: int, sums: Sums, mixture: float, penalties: np.ndarray, draws: Draws) -> np.ndarray:
+    parts = [_held_out(fold, sums, mixture, penalties, np.zeros(1, dtype=int))[1] for fold in draws.folds(run)]
+    return _pooled_r(parts)
+
+
+def _run(
+    run: int, X: np.ndarray, y: np.ndarray, mixture: float, penalty: float, permutations: int, draws: Draws
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the target and then each permutation: the mean non-zero coefficients, the share of folds with one, and r."""
+    sums = _with_permuted(X, y, draws.orders(run, permutations))
+    responses = np.arange(1 + permutations)
+    fits = [_held_out(fold, sums, mixture, np.array([penalty]), responses) for fold in draws.folds(run)]
+    coef = np.array([coef for coef, _ in fits])
+    selected = np.count_nonzero(coef, axis=0)
+    return coef.sum(axis=0) / np.maximum(selected, 1), selected / len(fits), _pooled_r([part for _, part in fits])
+
+
+def _calibrated_p(X: np.ndarray, y: np.ndarray, mixture: float, draws: Draws) -> float:
+    """An exact permutation test of the best r along a short path, in one cross-validation."""
+    sums = _with_permuted(X, y, draws.orders(0, CALIBRATION_PERMUTATIONS))
+    penalties = np.outer(sums.problem().largest_penalty(mixture), _path_steps(X)[CALIBRATION_STEPS])
+    responses = np.arange(len(penalties))[:, None]
+    fits = run_tasks(_held_out, draws.folds(0), sums, mixture, penalties, responses)
+    best = _pooled_r([part for _, part in fits]).reshape(penalties.shape).max(axis=1)
+    return float(np.mean(best >= best[0] - TIE))
+
+
+def _with_permuted(X: np.ndarray, y: np.ndarray, orders: np.ndarray) -> Sums:
+    return Sums(X, np.column_stack([y, y[orders].T]))
+
+
+def _held_out(
+    fold: Fold, sums: Sums, mixture: float, penalties: np.ndarray, responses: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each fit's coefficients, and the sums over held-out rows that its correlation with the response needs."""
+    coef, intercept = sums.problem(fold.train).fit(mixture, penalties, responses, exact=False)
+    response = np.broadcast_arrays(penalties, responses)[1].ravel()
+    mean = sums.mean[sums.n_features + response]
+    predicted = coef @ sums.X[fold.test].T + (intercept - mean)[:, None]
+    observed = sums.centred[fold.test, sums.n_features :].T[response]
+    pairs = (predicted, observed), (predicted, predicted), (observed, observed)
+    return coef, np.array([*(np.vecdot(*pair) for pair in pairs), predicted.sum(axis=1) / np.sqrt(len(sums.X))])
+
+
+def _pooled_r(parts: list[np.ndarray]) -> np.ndarray:
+    """The correlation over all folds' rows, where the responses have mean 0. Constant predictions give 0."""
+    product, predicted_squares, observed_squares, scaled_total = np.sum(parts, axis=0)
+    spread = predicted_squares - scaled_total**2
+    varies = spread > 1e-20 * observed_squares
+    return np.where(varies, product, 0) / np.sqrt(np.where(varies, spread * observed_squares, 1))
+
+
+def _feature_table(coef: np.ndarray, frequency: np.ndarray) -> pd.DataFrame:
+    """Both inputs have shape (runs, 1 + permutations, n_features), with the target first."""
+    n_features = coef.shape[2]
+    table = pd.DataFrame({"feature": np.arange(n_features)})
+    for prefix, models in (("", slice(1)), ("null_", slice(1, None))):
+        values, weights = coef[:, models].reshape(-1, n_features), frequency[:, models].reshape(-1, n_features)
+        total = np.where(weights.any(axis=0), weights.sum(axis=0), np.nan)
+        mean = (weights * values).sum(axis=0) / total
+        table[f"{prefix}coef_wmean"] = mean
+        table[f"{prefix}coef_wsd"] = np.nan_to_num(np.sqrt((weights * (values - mean) ** 2).sum(axis=0) / total))
+        table[f"{prefix}freq_mean"] = weights.mean(axis=0)
+        table[f"{prefix}freq_sd"] = pd.DataFrame(weights).std()
+    both = (frequency[:, :1] > 0) & (frequency[:, 1:] > 0)
+    larger = both & (np.abs(coef[:, 1:]) >= np.abs(coef[:, :1]) * (1 - TIE))
+    table["p_coef"] = (1 + larger.sum(axis=(0, 1))) / (1 + both.sum(axis=(0, 1)))
+    table["p_freq"] = (1 + (frequency[:, 1:] >= frequency[:, :1]).sum(axis=(0, 1))) / (1 + both[..., 0].size)
+    return table
