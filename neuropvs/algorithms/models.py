@@ -1,11 +1,14 @@
 """Fitted non-linear models as plain arrays, which the explainers read directly."""
 
 from dataclasses import dataclass
+from math import comb
 from typing import Literal
 
 import numpy as np
 
 from neuropvs.runtime.kernels import kernel
+
+KERNEL_BLOCK = 1 << 21  # kernel values held at a time
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,33 @@ class KernelModel:
         X = np.asarray(X, dtype=float)
         if self.kernel == "linear":
             return X @ (self.support.T @ self.weights) + self.intercept
-        products = X @ self.support.T
-        if self.kernel == "poly":
-            return (self.gamma * products + self.coef0) ** self.degree @ self.weights + self.intercept
-        distances = (X**2).sum(axis=1)[:, None] + (self.support**2).sum(axis=1) - 2 * products
-        return np.exp(-self.gamma * distances) @ self.weights + self.intercept
+        step = max(KERNEL_BLOCK // max(len(self.support), 1), 1)
+        sums = np.empty(len(X))
+        for start in range(0, len(X), step):
+            rows = X[start : start + step]
+            sums[start : start + step] = (
+                kernel_less_constant(self.kernel, rows, self.support, self.gamma, self.degree, self.coef0)
+                @ self.weights
+            )
+        constant = self.coef0**self.degree if self.kernel == "poly" else 1.0
+        return sums + (constant * self.weights.sum() + self.intercept)
+
+
+def kernel_less_constant(
+    kind: str, rows: np.ndarray, columns: np.ndarray, gamma: float, degree: int, coef0: float = 1.0
+) -> np.ndarray:
+    """A polynomial or RBF kernel matrix less its value at gamma = 0, which would swallow a small gamma's digits."""
+    if kind == "rbf":
+        exponent = (2 * gamma * rows) @ columns.T
+        exponent -= gamma * np.einsum("ij,ij->i", rows, rows)[:, None]
+        exponent -= gamma * np.einsum("ij,ij->i", columns, columns)
+        return np.expm1(exponent, out=exponent)
+    products = (gamma * rows) @ columns.T
+    result = products.copy()
+    for power in range(1, degree):
+        result += comb(degree, power) * coef0**power
+        result *= products
+    return result
 
 
 @dataclass(frozen=True)
