@@ -5,8 +5,10 @@ from neuropvs.anatomy.destrieux import bundled_atlas
 from neuropvs.anatomy.geometry import adjacency, coordinates, element_sizes, on_surface, structures
 from neuropvs.anatomy.meshes import MESHES, Mesh, cortex_mask, load_mesh, sulcal_depth
 from neuropvs.anatomy.regions import REGION_NAMES, region_of_column
+from neuropvs.anatomy.resampling import Resampler, resampler_between
 from neuropvs.anatomy.smoothing import Smoother
 from neuropvs.anatomy.standard import STANDARD_SPACES, standard_space
+from neuropvs.anatomy.user_atlases import user_atlas
 
 __all__ = [
     "MESHES",
@@ -14,6 +16,7 @@ __all__ = [
     "STANDARD_SPACES",
     "Atlas",
     "Mesh",
+    "Resampler",
     "Smoother",
     "adjacency",
     "bundled_atlas",
@@ -23,7 +26,9 @@ __all__ = [
     "load_mesh",
     "on_surface",
     "region_of_column",
+    "resampler_between",
     "standard_space",
     "structures",
     "sulcal_depth",
+    "user_atlas",
 ]

@@ -6,15 +6,15 @@ import numpy as np
 
 from neuropvs.anatomy.atlas import Atlas
 from neuropvs.anatomy.geometry import pieces
-from neuropvs.anatomy.grids import is_mni152, sample_labels, share_in_view
+from neuropvs.anatomy.grids import same_template, sample_labels, share_in_view
 from neuropvs.anatomy.meshes import mesh_of, vertex_data
 from neuropvs.anatomy.regions import N_CORTICAL, REGION_IDS, REGION_NAMES, SUBCORTICAL_IDS
 from neuropvs.anatomy.standard import bundled_volume
 from neuropvs.brain import Space, Surface, Voxels
 from neuropvs.errors import DataError
 
-# A slab of slices still holds this much of the brain. A grid whose origin is in its corner holds about a twentieth.
-LEAST_OVERLAP = 0.15
+# A thick slab of slices holds more of the brain than this. A grid whose origin was lost to its corner holds less.
+LEAST_OVERLAP = 0.25
 OWN_ATLAS = "Bring the maps to MNI152 space, or give a label volume in their own space with --atlas."
 
 
@@ -33,7 +33,7 @@ def _ids(space: Space, part: Surface | Voxels) -> np.ndarray:
 
 
 def _mni_in_view(space: Space, grid: Voxels) -> np.ndarray:
-    if space.name is not None and not is_mni152(space.name):
+    if not same_template(space.name, "MNI152"):
         raise DataError(f"The maps are in the space {space.name}, and the bundled atlas is in MNI152. {OWN_ATLAS}")
     ids, source = bundled_volume("MNI152")
     labelled = np.flatnonzero(ids)

@@ -1,5 +1,7 @@
 """Voxel indices and their places in the world."""
 
+import re
+
 import numpy as np
 
 from neuropvs.brain import Voxels
@@ -41,5 +43,8 @@ def share_in_view(regions: np.ndarray, source: Voxels, grid: Voxels) -> np.ndarr
     return np.bincount(regions, nearest_voxels(grid, source) >= 0) / np.bincount(regions)
 
 
-def is_mni152(name: str) -> bool:
-    return name.lower() == "mni" or name.lower().startswith("mni152")
+def same_template(first: str | None, second: str | None) -> bool:
+    """Whether affines may join two spaces. The MNI152 templates count as one; an unnamed space may be any."""
+    if first is None or second is None:
+        return True
+    return len({re.sub(r"^mni(152.*)?$", "mni152", name.lower()) for name in (first, second)}) == 1

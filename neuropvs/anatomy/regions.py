@@ -27,7 +27,7 @@ _SPELLINGS |= {_plain(f"{name}-Proper"): name for name in ("Left-Thalamus", "Rig
 
 
 def region_of_column(column: str) -> str | None:
-    """The region that a column of `aparcstats2table` or `asegstats2table` holds, or None if it is not one of the 167."""
+    """The region that a column of `aparcstats2table` or `asegstats2table` holds; None for any other column."""
     plain = _plain(column)
     # The whole name comes first: Left-Accumbens-area ends like a measure.
     return _SPELLINGS.get(plain) or _SPELLINGS.get(_MEASURE.sub("", plain))

@@ -23,7 +23,7 @@ from neuropvs.simulate.people import BATTERY, participant_ids
 
 MapFormat = Literal["gifti", "cifti", "nifti"]
 DEFAULT_SPACES = {"gifti": "fsaverage5", "cifti": "fsLR91k", "nifti": "MNI152-4mm"}
-COLUMNS = {
+COLUMNS: dict[str, dict[str, Any]] = {
     "family_id": {"Description": "Simulated family. Siblings and twins share one."},
     "site": {"Description": "Simulated site, which shifts both the maps and cognition."},
     "age": {"Description": "Simulated age.", "Units": "year"},
