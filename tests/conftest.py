@@ -24,7 +24,7 @@ def real_data():
 def reference():
     """Read a table of R's values by name."""
     folder = Path(__file__).parent / "reference"
-    return lambda name: pd.read_csv(folder / f"{name}.tsv", sep="\t", float_precision="round_trip")
+    return lambda name: pd.read_csv(folder / f"{name}.tsv", sep="\t")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,28 @@
+"""A permutation test that stops as soon as its outcome is clear."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.runtime.progress import track
+
+ALPHA = 0.05
+# 199 in all. With the early stops the test rejects a true null 4.6% of the time.
+BATCHES = (19, 20, 20, 35, 35, 35, 35)
+ENOUGH_WITHOUT_A_RIVAL = 59
+TIE = 1e-6
+
+
+def permutation_p(
+    observed: float, statistic: Callable[[np.ndarray], np.ndarray], exchange: Exchangeability, seed: int
+) -> float:
+    """One-sided p of `observed`. `statistic` maps row orders of shape (k, n_rows) to k values."""
+    rng = np.random.default_rng(seed)
+    done = rivals = 0
+    for size in track(BATCHES, "Testing for signal", len(BATCHES)):
+        rivals += int((statistic(exchange.draw(size, rng)) >= observed - TIE).sum())
+        done += size
+        if 1 + rivals >= ALPHA * (1 + sum(BATCHES)) or (rivals == 0 and done >= ENOUGH_WITHOUT_A_RIVAL):
+            break
+    return (1 + rivals) / (1 + done)

@@ -1,0 +1,54 @@
+"""Checking a target, and coding one that has two values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.errors import DataError, listing
+from neuropvs.evaluation.covariates import Adjustment
+
+EXPLAINED_FULLY = 1e-6
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted. `values(train)` gives every row's value, learning whatever it must from those rows."""
+
+    name: str
+    values: Callable[[np.ndarray], np.ndarray]
+    levels: tuple[str, str] | None = None  # what 0 and 1 stand for
+
+
+def column_target(name: str, column: Any, n_rows: int) -> Target:
+    """A target that is given outright. Two values become 0 and 1, in sorted order."""
+    series = pd.Series(column).infer_objects()
+    if len(series) != n_rows:
+        raise DataError(f"The target {name!r} has {len(series)} values for {n_rows} participants.")
+    numeric = pd.api.types.is_numeric_dtype(series)
+    if series.isna().any() or (numeric and not np.isfinite(series.to_numpy(dtype=float)).all()):
+        raise DataError(f"The target {name!r} holds missing or infinite values. Drop those rows first.")
+    distinct = sorted(series.unique())
+    if len(distinct) == 1:
+        raise DataError(f"The target {name!r} is constant ({distinct[0]}), so there is nothing to predict.")
+    if len(distinct) == 2:
+        coded = (series == distinct[1]).to_numpy(dtype=float)
+        low, high = (f"{level:g}" if numeric else str(level) for level in distinct)
+        return Target(name, lambda train: coded, (low, high))
+    if not numeric:
+        raise DataError(f"The target {name!r} must be numeric or have two values, but it has {listing(distinct)}.")
+    return Target(name, lambda train: series.to_numpy(dtype=float))
+
+
+def check_residual(name: str, values: np.ndarray, adjustment: Adjustment) -> None:
+    """Refuse a target of which the covariates leave nothing."""
+    if adjustment.degrees_of_freedom < 3:
+        raise DataError(
+            f"{len(adjustment.train)} training participants are too few for {adjustment.rank - 1} covariate columns. "
+            "Use fewer covariates, and check that none is an ID or a number read as categories."
+        )
+    seen = values[adjustment.train]
+    if adjustment.residual(values)[adjustment.train].std() <= EXPLAINED_FULLY * seen.std():
+        raise DataError(f"The covariates explain the target {name!r} fully. Remove the covariate that copies it.")

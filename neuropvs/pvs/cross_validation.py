@@ -1,0 +1,234 @@
+"""Cross-validate the scores, decide whether there is signal, and fit the final weights."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.errors import DataError, UsageError
+from neuropvs.evaluation.blocks import as_blocks
+from neuropvs.evaluation.covariates import covariate_matrix
+from neuropvs.evaluation.folds import Fold, label_codes, make_folds, site_folds
+from neuropvs.evaluation.performance import Assessment, assess, auc, correlation, r_squared
+from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.evaluation.significance import ALPHA, permutation_p
+from neuropvs.evaluation.targets import Target, check_residual, column_target
+from neuropvs.pvs.methods import PAPER_METHODS, Method, methods_named
+from neuropvs.pvs.scores import Fit, Route, Scorer
+from neuropvs.pvs.standardised import Standardised
+from neuropvs.runtime.progress import track
+
+BOOTSTRAP_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class FinalScore:
+    """One method fitted to all participants. Maps have one value per feature."""
+
+    coef: np.ndarray  # in the units of X and y
+    intercept: float
+    pattern: np.ndarray  # the covariance of each feature with the score
+    stability: np.ndarray  # the share of folds in which the weight has this sign
+
+
+@dataclass(frozen=True)
+class TargetResult:
+    target: Target
+    assessment: Assessment
+    predictions: pd.DataFrame
+    standardised_scores: pd.DataFrame  # what r and AUC are computed from
+    signal_fraction: float
+    tested_method: str  # the one that the permutation test is about
+    final: dict[str, FinalScore]
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Results by target. With several targets, each table has a `target` column."""
+
+    targets: dict[str, TargetResult]
+
+    def _table(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
+        if len(tables) == 1:
+            return tables[0]
+        return pd.concat(tables, keys=list(self.targets), names=["target"]).reset_index("target").reset_index(drop=True)
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return self._table([result.predictions for result in self.targets.values()])
+
+    @property
+    def performance(self) -> pd.DataFrame:
+        return self._table([result.assessment.performance for result in self.targets.values()])
+
+    @property
+    def comparisons(self) -> pd.DataFrame:
+        return self._table([result.assessment.comparisons for result in self.targets.values()])
+
+
+class Validation:
+    """One matrix, design and set of folds, for any number of targets. The last fit takes all participants."""
+
+    def __init__(
+        self,
+        X: Any,
+        covariates: Any = None,
+        groups: Any = None,
+        sites: Any = None,
+        folds: int = 10,
+        cv: Literal["kfold", "site"] = "kfold",
+        seed: int = 0,
+        solver: Route = "auto",
+    ) -> None:
+        matrix = as_blocks(X)
+        self.n_rows = n = matrix.shape[0]
+        if cv not in ("kfold", "site") or (cv == "site" and sites is None):
+            raise UsageError("cv must be 'kfold', or 'site' together with sites.")
+        self.families, self.sites, self.within_sites, self.seed = label_codes(groups, n), sites, cv == "site", seed
+        design = covariate_matrix(covariates, n, sites)
+        self.folds = (
+            site_folds(sites, self.families) if self.within_sites else make_folds(n, folds, self.families, sites, seed)
+        )
+        self._check_training(self.folds)
+        self.Z = Standardised(matrix, design, [*(fold.train for fold in self.folds), np.arange(n)])
+        self.scorer = Scorer(self.Z, solver)
+        self.fold_of = np.empty(n, dtype=int)
+        for number, fold in enumerate(self.folds):
+            self.fold_of[fold.test] = number
+        # Centring a site of one leaves nothing to predict.
+        self.scored = np.bincount(self.fold_of)[self.fold_of] > int(self.within_sites)
+        if self.scored.sum() < 3:
+            raise DataError("Performance within sites needs sites with more than one participant.")
+
+    def _check_training(self, folds: Sequence[Fold]) -> None:
+        smallest = min(len(fold.train) for fold in folds)
+        if smallest < 5:
+            raise DataError(f"A fold has only {smallest} participants to train on. Check the family and site columns.")
+
+    def _held_out(self, values: np.ndarray) -> np.ndarray:
+        """Each row's value from the fold that held it out: (..., n_folds, n_rows) to (..., n_rows)."""
+        pooled = values[..., self.fold_of, np.arange(self.n_rows)]
+        if self.within_sites:
+            for fold in self.folds:
+                pooled[..., fold.test] -= pooled[..., fold.test].mean(axis=-1, keepdims=True)
+        return pooled
+
+    def _training_mean(self, values: np.ndarray) -> np.ndarray:
+        return (values * self.Z.in_train).sum(axis=-1, keepdims=True) / self.Z.n_train[:, None]
+
+    def _standardised(self, scores: np.ndarray) -> np.ndarray:
+        """Held-out scores in training SDs from the training mean. Raw ones carry each fold's mean, which biases r."""
+        centred = scores - self._training_mean(scores)
+        spread = np.sqrt(self._training_mean(centred**2))
+        varies = spread > 1e-12 * np.abs(scores).max(axis=-1, keepdims=True)
+        return self._held_out(np.divide(centred, spread, out=np.zeros_like(centred), where=varies))
+
+    def _observed(self, y: np.ndarray) -> np.ndarray:
+        """The target less its covariate fit, about its own mean."""
+        return self._held_out(self.Z.residual(y) + self._training_mean(y))
+
+    def _permuted_r(self, y: np.ndarray, method: Method, orders: np.ndarray) -> np.ndarray:
+        """Cross-validated r with the target's residuals permuted (Freedman and Lane)."""
+        residuals, values = self.Z.adjustments[-1].residual(y.T).T, []
+        for start in range(0, len(orders), self.scorer.batch_size):
+            permuted = residuals[:, orders[start : start + self.scorer.batch_size]].swapaxes(0, 1)
+            scores = np.array([fit.scores for (fit,) in self.scorer.fit(permuted, [method])])
+            values.append(
+                correlation(self._standardised(scores)[:, self.scored], self._observed(permuted)[:, self.scored])
+            )
+        return np.concatenate(values)
+
+    def _with_claims(self, assessment: Assessment, y: np.ndarray, name: str, method: Method) -> Assessment:
+        """Only one method, fixed beforehand, gets a permutation test: nine tests would give nine chances."""
+        signal, r = assessment.clearly_above_zero, assessment.performance.set_index("method")["r"][name]
+        p = pd.Series(dtype=float)
+        if r > 0 and not signal[name]:
+            exchange = Exchangeability(self.n_rows, self.families, self.sites)
+            p[name] = permutation_p(r, lambda orders: self._permuted_r(y, method, orders), exchange, self.seed)
+            signal[name] = p[name] < ALPHA
+        return assessment.with_claims(signal, p)
+
+    def _final(self, y: np.ndarray, fits: dict[str, Fit]) -> dict[str, FinalScore]:
+        patterns = self.Z.covariances(np.array([fit.scores[-1] for fit in fits.values()]) / self.n_rows)
+        final = {}
+        for (name, fit), pattern in zip(fits.items(), patterns, strict=True):
+            coef = fit.weights(-1) * self.Z.inverse_scale[-1]
+            intercept = float(y[-1].mean() - self.Z.mean @ coef)
+            final[name] = FinalScore(coef.astype(self.Z.dtype), intercept, pattern, fit.stability())
+        return final
+
+    def _result(
+        self, target: Target, y: np.ndarray, fits: dict[str, Fit], methods: dict[str, Method], ids: Any
+    ) -> TargetResult:
+        scored, observed, raw = self.scored, self._observed(y), y[self.fold_of, np.arange(self.n_rows)]
+        predictions = {name: self._held_out(fit.scores + self._training_mean(y)) for name, fit in fits.items()}
+        scores = {name: self._standardised(fit.scores) for name, fit in fits.items()}
+        labels = raw[scored] if target.levels else None
+        assessment = assess(
+            observed[scored],
+            {name: values[scored] for name, values in predictions.items()},
+            {name: values[scored] for name, values in scores.items()},
+            labels,
+            self.families[scored],
+            BOOTSTRAP_DRAWS,
+            self.seed,
+        )
+        tested = "pvsB" if "pvsB" in methods else next(iter(methods))
+        assessment = self._with_claims(assessment, y, tested, methods[tested])
+        if self.Z.adjustments[-1].rank > 1:
+            fitted = y - self.Z.residual(y)
+            assessment.performance["covariates_r2"] = r_squared(
+                self._held_out(fitted)[scored], self._held_out(y)[scored]
+            )
+            if labels is not None:
+                assessment.performance["covariates_auc"] = auc(self._standardised(fitted)[scored].round(9), labels)
+        rows = {"participant_id": ids, "fold": self.fold_of + 1, "observed": observed}
+        fraction = float(fits[tested].signal_fraction[-1])
+        assessment.performance["signal_fraction"] = fraction
+        tables = pd.DataFrame(rows | predictions), pd.DataFrame(rows | scores)
+        return TargetResult(target, assessment, *tables, fraction, tested, self._final(y, fits))
+
+    def run(self, targets: Sequence[Target], methods: dict[str, Method], ids: Any) -> Iterator[TargetResult]:
+        """Yield each target's result. Targets share the passes over the matrix, as far as memory allows."""
+        size = self.scorer.batch_size
+        starts = range(0, len(targets), size)
+        for start in track(starts, "Fitting polyvertex scores", len(starts)):
+            batch = targets[start : start + size]
+            ys = np.array([[target.values(fit.train) for fit in self.Z.adjustments] for target in batch])
+            for target, y in zip(batch, ys, strict=True):
+                check_residual(target.name, y[-1], self.Z.adjustments[-1])
+            for target, y, fits in zip(batch, ys, self.scorer.fit(ys, list(methods.values())), strict=True):
+                yield self._result(target, y, dict(zip(methods, fits, strict=True)), methods, ids)
+
+
+def cross_validate_pvs(
+    X: Any,
+    y: Any,
+    covariates: Any = None,
+    groups: Any = None,
+    folds: int = 10,
+    methods: Iterable[str] = PAPER_METHODS,
+    *,
+    sites: Any = None,
+    cv: Literal["kfold", "site"] = "kfold",
+    seed: int = 0,
+    solver: Route = "auto",
+) -> CrossValidation:
+    """Predict each row's target from the other folds, with everything learnt on training rows.
+
+    Parameters
+    ----------
+    X : (n_rows, n_features), an array or a cohort's `data`.
+    y : (n_rows,), or a table with a column per target. Rows are matched by position; the index gives the IDs.
+    covariates : removed from X and y. Text and categorical columns are categories.
+    groups : each row's family. A family stays in one fold.
+    sites : a categorical covariate that also confines permutations. `cv="site"` holds out one site at a time.
+    """
+    chosen = methods_named(methods)
+    table = y.to_frame(y.name or "target") if isinstance(y, pd.Series) else pd.DataFrame(y)
+    n_rows = as_blocks(X).shape[0]
+    targets = [column_target(str(name), column, n_rows) for name, column in table.items()]
+    results = Validation(X, covariates, groups, sites, folds, cv, seed, solver).run(targets, chosen, table.index)
+    return CrossValidation({result.target.name: result for result in results})

@@ -1,0 +1,88 @@
+"""The polyvertex score as a scikit-learn regressor."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from neuropvs.errors import DataError, UsageError
+from neuropvs.evaluation.blocks import BlockMatrix, as_blocks, map_blocks
+from neuropvs.evaluation.covariates import covariate_matrix
+from neuropvs.pvs.methods import Method
+from neuropvs.pvs.scores import Route, Scorer
+from neuropvs.pvs.standardised import Standardised
+
+
+class PVS(RegressorMixin, BaseEstimator):
+    """A linear score over all features (Zhao et al.).
+
+    Parameters
+    ----------
+    method : "bayes" is ridge regression on standardised features with penalty V / S; "univariate" weights each
+        feature by its own correlation with the target.
+    keep : the share of features, by absolute weight, that stay in the score.
+    signal_fraction : S, when it is known. By default it is estimated.
+    solver : "rows" and "features" are exact, "iterative" is for large problems, and "auto" takes the cheapest.
+
+    Attributes
+    ----------
+    coef_, intercept_ : in the units of X and y.
+    signal_fraction_ : S, between 0.001 and 1.
+    pattern_ : the covariance of each feature with the score.
+    """
+
+    def __init__(
+        self,
+        method: Literal["bayes", "univariate"] = "bayes",
+        keep: float = 1.0,
+        signal_fraction: float | None = None,
+        solver: Route = "auto",
+    ) -> None:
+        self.method = method
+        self.keep = keep
+        self.signal_fraction = signal_fraction
+        self.solver = solver
+
+    def _check_settings(self) -> None:
+        if self.method not in ("bayes", "univariate"):
+            raise UsageError(f"method must be 'bayes' or 'univariate', not {self.method!r}.")
+        for name, share in (("keep", self.keep), ("signal_fraction", self.signal_fraction)):
+            if share is not None and not 0 < share <= 1:
+                raise UsageError(f"{name} must be above 0 and at most 1, not {share!r}.")
+
+    def fit(self, X: Any, y: Any, covariates: Any = None) -> Self:
+        """Learn the weights. With `covariates`, they are learnt from what those leave of X and y."""
+        self._check_settings()
+        if isinstance(X, BlockMatrix):
+            y, self.n_features_in_ = column_or_1d(y, dtype=float), X.shape[1]
+            if len(y) != X.shape[0] or not np.isfinite(y).all():
+                raise DataError(f"y must hold one finite number for each of the {X.shape[0]} rows.")
+        else:
+            # The first pass over X checks that it is finite.
+            X, y = validate_data(
+                self,
+                X,
+                y,
+                dtype=[np.float64, np.float32],
+                y_numeric=True,
+                ensure_min_samples=3,
+                ensure_all_finite=False,
+            )
+        Z = Standardised(as_blocks(X), covariate_matrix(covariates, len(y)), [np.arange(len(y))])
+        methods = [Method(self.method, self.keep), Method("bayes", 1)]
+        ((fit, _),) = Scorer(Z, self.solver).fit(np.asarray(y, dtype=float)[None, None], methods, self.signal_fraction)
+        self.coef_ = fit.weights(0) * Z.inverse_scale[0]
+        self.intercept_ = float(np.mean(y, dtype=float) - Z.mean @ self.coef_)
+        self.signal_fraction_ = float(fit.signal_fraction[0])
+        self.pattern_ = Z.covariances(fit.scores[0] / len(y))
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The score of each row. No covariate is removed from it."""
+        check_is_fitted(self)
+        if not isinstance(X, BlockMatrix):
+            X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        elif X.shape[1] != self.n_features_in_:
+            raise DataError(f"X has {X.shape[1]} features, but the score was fitted to {self.n_features_in_}.")
+        return np.asarray(sum(map_blocks(lambda span, block: block @ self.coef_[span], as_blocks(X)), self.intercept_))

@@ -1,0 +1,150 @@
+"""The matrix as each fold sees it, without a copy.
+
+Fold f sees Z_f: the training rows of X, with covariates removed and unit variance. Products with Z_f are products
+with X itself between a scaling of the features and a projection of the rows, so all folds share each pass over X.
+Arrays end in (n_folds, n_rows) or (n_folds, n_features); vectors over rows are 0 outside the training rows.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from neuropvs.errors import DataError
+from neuropvs.evaluation.blocks import BlockMatrix, map_blocks
+from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.runtime.kernels import simd_kernel
+
+Result = TypeVar("Result")
+# A mean this many SDs from zero would cost float32 products too many digits, so such blocks are centred first.
+LARGE_MEAN = 30
+
+
+@simd_kernel
+def _sums_by_cell(
+    block: np.ndarray, shift: np.ndarray, cells: np.ndarray, n_cells: int, design: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per cell, in float64: sums of squares of block - shift, and its products with the mostly zero `design`."""
+    width = block.shape[1]
+    squares, products = np.zeros((n_cells, width)), np.zeros((n_cells, design.shape[1], width))
+    centred = np.empty(width)
+    for row in range(len(block)):
+        values, total = block[row], squares[cells[row]]
+        for j in range(width):
+            centred[j] = values[j] - shift[j]
+            total[j] += centred[j] ** 2
+        for column in range(design.shape[1]):
+            weight = design[row, column]
+            if weight != 0:
+                total = products[cells[row], column]
+                for j in range(width):
+                    total[j] += weight * centred[j]
+    return squares, products
+
+
+class Standardised:
+    """`matrix` with `covariates` removed and features scaled, once for each set of training rows in `trains`.
+
+    inverse_scale : (n_folds, n_features), 0 for a feature that does not vary in the fold
+    n_varying : (n_folds,), the V of the formulas
+    cells : (n_rows,), rows that train the same folds share a cell; `cell_in_fold` is (n_folds, n_cells)
+    """
+
+    def __init__(self, matrix: BlockMatrix, covariates: np.ndarray, trains: Sequence[np.ndarray]) -> None:
+        self.matrix, self.dtype = matrix, matrix.dtype
+        self.n_rows, self.n_features = matrix.shape
+        self.n_folds = len(trains)
+        self.adjustments = [Adjustment(covariates, train) for train in trains]
+        self.design = np.column_stack([np.ones(self.n_rows), covariates])
+        self.in_train = np.zeros((self.n_folds, self.n_rows), dtype=bool)
+        for fold, train in enumerate(trains):
+            self.in_train[fold, train] = True
+        self.n_train = self.in_train.sum(axis=1)
+        self.degrees_of_freedom = np.array([adjustment.degrees_of_freedom for adjustment in self.adjustments])
+        signatures = np.array([row.tobytes() for row in np.packbits(self.in_train.T, axis=1)])
+        _, first, self.cells = np.unique(signatures, return_index=True, return_inverse=True)
+        self.cell_in_fold = self.in_train[:, first].astype(float)
+
+        self.mean = np.empty(self.n_features)
+        self.inverse_scale = np.empty((self.n_folds, self.n_features), dtype=self.dtype)
+        self._centre_first = dict(map_blocks(self._measure, matrix))
+        self.n_varying = np.count_nonzero(self.inverse_scale, axis=1)
+        if not self.n_varying.all():
+            raise DataError("No feature varies among the training participants once the covariates are removed.")
+
+    def _measure(self, span: slice, block: np.ndarray) -> tuple[int, bool]:
+        shift = np.sort(block[:3], axis=0)[len(block[:3]) // 2].astype(float)
+        n_cells = self.cell_in_fold.shape[1]
+        squares, products = _sums_by_cell(np.array(block, order="C"), shift, self.cells, n_cells, self.design)
+        if not np.isfinite(squares).all():
+            raise DataError("X holds NaN or infinite values. Fill or drop them first; load_cohort does so for maps.")
+        self.mean[span] = mean = shift + products[:, 0].sum(axis=0) / self.n_rows
+        squares, products = self.cell_in_fold @ squares, np.tensordot(self.cell_in_fold, products, axes=1)
+        explained = [
+            ((a.to_basis.T @ sums) ** 2).sum(axis=0) for a, sums in zip(self.adjustments, products, strict=True)
+        ]
+        residual, n_train = squares - explained, self.n_train[:, None]
+        rounding = 1e-11 * squares + np.finfo(self.dtype).eps ** 2 * (squares + n_train * shift**2)
+        inverse = np.sqrt(np.divide(n_train, residual, out=np.zeros_like(residual), where=residual > rounding))
+        self.inverse_scale[:, span] = inverse
+        return span.start, bool((np.abs(mean) * inverse).max() > LARGE_MEAN)
+
+    def each_block(self, function: Callable[[slice, np.ndarray], Result]) -> Iterator[Result]:
+        """Map over blocks whose columns may have been shifted, which removing the intercept undoes."""
+
+        def shifted(span: slice, block: np.ndarray) -> Result:
+            return function(
+                span, block - self.mean[span].astype(self.dtype) if self._centre_first[span.start] else block
+            )
+
+        return map_blocks(shifted, self.matrix)
+
+    def summed(self, function: Callable[[slice, np.ndarray], np.ndarray]) -> np.ndarray:
+        """The float64 sum of `function` over blocks."""
+        parts = self.each_block(function)
+        total = next(parts).astype(float)
+        for part in parts:
+            total += part
+        return total
+
+    def residual(self, values: np.ndarray) -> np.ndarray:
+        """Remove each fold's covariate fit from all rows, held-out ones too."""
+        result = np.empty(values.shape)
+        for fold, adjustment in enumerate(self.adjustments):
+            vectors = values[..., fold, :]
+            result[..., fold, :] = adjustment.residual(vectors.reshape(-1, self.n_rows).T).T.reshape(vectors.shape)
+        return result
+
+    def covariances(self, vectors: np.ndarray) -> np.ndarray:
+        """X' times vectors that are already residuals of their fold: (..., n_rows) to (..., n_features)."""
+        flat = vectors.reshape(-1, self.n_rows).astype(self.dtype)
+        result = np.empty((len(flat), self.n_features), dtype=self.dtype)
+        list(self.each_block(lambda span, block: np.matmul(flat, block, out=result[:, span])))
+        return result.reshape(*vectors.shape[:-1], self.n_features)
+
+    def to_features(self, vectors: np.ndarray) -> np.ndarray:
+        """Z_f' times each fold's residual vectors."""
+        result = self.covariances(vectors)
+        result *= self.inverse_scale
+        return result
+
+    def to_rows(self, weights_of: Callable[[slice], np.ndarray]) -> np.ndarray:
+        """Every row's score, less its covariate fit, under weights for Z_f that are made a block at a time."""
+
+        def scores(span: slice, block: np.ndarray) -> np.ndarray:
+            weights = weights_of(span) * self.inverse_scale[:, span]
+            return (weights.reshape(-1, block.shape[1]) @ block.T).reshape(*weights.shape[:-1], self.n_rows)
+
+        return self.residual(self.summed(scores))
+
+    def gram_times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Z_f Z_f' times residual `vectors` of shape (k, n_rows), the i-th in fold `folds[i]`. One pass over X."""
+        flat = vectors.astype(self.dtype)
+
+        def product(span: slice, block: np.ndarray) -> np.ndarray:
+            return block @ ((flat @ block) * self.inverse_scale[folds, span] ** 2).T
+
+        result = self.summed(product).T
+        for fold in np.unique(folds):
+            result[folds == fold] = self.adjustments[fold].residual(result[folds == fold].T).T
+        return result * self.in_train[folds]

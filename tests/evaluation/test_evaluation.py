@@ -1,0 +1,101 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from neuropvs.evaluation.covariates import Adjustment, covariate_matrix
+from neuropvs.evaluation.folds import make_folds, site_folds, split_train_test
+from neuropvs.evaluation.performance import assess, auc
+from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.evaluation.significance import permutation_p
+
+SEEDS = st.integers(0, 10**6)
+
+
+def design(seed, n=90):
+    rng = np.random.default_rng(seed)
+    return rng.integers(60, size=n), rng.integers(3, size=n)
+
+
+@given(SEEDS)
+def test_no_split_parts_a_family(seed):
+    families, sites = design(seed)
+    folds = make_folds(90, 5, families, sites, seed)
+    for train, test in [*folds, split_train_test(90, 0.25, families, sites, seed), *site_folds(sites, families)]:
+        assert not set(families[train]) & set(families[test])
+    assert sorted(np.concatenate([fold.test for fold in folds])) == list(range(90))
+    assert np.ptp([len(fold.test) for fold in folds]) <= np.bincount(families).max()
+
+
+def test_the_split_is_three_to_one_and_follows_the_seed():
+    first, second = split_train_test(400, seed=1), split_train_test(400, seed=2)
+    assert (len(first.train), len(first.test)) == (300, 100)
+    assert set(first.test) != set(second.test)
+
+
+@given(SEEDS)
+def test_permutations_keep_sites_and_families_whole(seed):
+    families, sites = design(seed)
+    orders = Exchangeability(90, families, sites).draw(5, np.random.default_rng(seed))
+    assert (orders != np.arange(90)).any()
+    for order in orders:
+        assert sorted(order) == list(range(90))
+        np.testing.assert_array_equal(sites[order], sites)
+        np.testing.assert_array_equal(families[order][:, None] == families[order], families[:, None] == families)
+
+
+def test_adjustment_is_least_squares_despite_collinearity_and_unseen_levels():
+    rng = np.random.default_rng(0)
+    age, y = rng.normal(size=50), rng.normal(size=50)
+    site = np.array([*"ab" * 24, "a", "new"])
+    adjustment = Adjustment(covariate_matrix(pd.DataFrame({"age": age, "months": 12 * age}), 50, site), np.arange(40))
+    plain = np.column_stack([np.ones(50), age, site == "b"])
+    fit = np.linalg.lstsq(plain[:40], y[:40])[0]
+    np.testing.assert_allclose(adjustment.residual(y)[:49], (y - plain @ fit)[:49], atol=1e-12)
+    assert adjustment.residual(y)[49] == pytest.approx(y[49] - fit @ [1, age[49], 0.5])
+    assert adjustment.degrees_of_freedom == 37
+
+
+def test_metrics_match_r(reference):
+    predicted, expected = reference("ols_test_predictions").iloc[:, -1], reference("ols_test_metrics").iloc[0]
+    row = assess(reference("test")["y"].to_numpy(), {"ols": predicted.to_numpy()}).performance.iloc[0]
+    for metric in ("r", "r2", "mae", "rmse"):
+        assert row[metric] == pytest.approx(expected[metric], rel=1e-10)
+        assert row[f"{metric}_low"] < row[metric] < row[f"{metric}_high"]
+
+
+def test_the_bootstrap_resamples_families():
+    rng = np.random.default_rng(0)
+    y, noise = rng.normal(size=(2, 200))
+    alone = assess(y, {"a": y + noise, "b": y + 1.1 * noise})
+    cloned = assess(np.repeat(y, 4), {"a": np.repeat(y + noise, 4)}, groups=np.repeat(np.arange(200), 4))
+    assert cloned.performance["r_low"][0] == pytest.approx(alone.performance["r_low"][0])
+    assert alone.draws.query("method == 'a'")["r"].std() == pytest.approx(0.5 / np.sqrt(200), rel=0.25)
+    paired = alone.comparisons.query("metric == 'r'").iloc[0]
+    assert 0 < paired["difference_low"] < paired["difference_high"] < 0.06
+
+
+def test_several_models_give_their_median_and_none_gives_nothing():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=50)
+    models = y[:, None] + rng.normal(size=(50, 3))
+    table = assess(y, {"some": models, "none": models[:, :0]}).performance
+    assert table["r"][0] == pytest.approx(np.median([np.corrcoef(y, model)[0, 1] for model in models.T]))
+    assert np.isnan(table["r"][1])
+
+
+@given(SEEDS)
+def test_auc_with_ties_and_weights(seed):
+    rng = np.random.default_rng(seed)
+    scores, labels, weights = rng.integers(5, size=30).astype(float), np.arange(30) % 2, rng.integers(1, 4, size=30)
+    assert auc(scores, labels, weights.astype(float)) == pytest.approx(
+        roc_auc_score(labels, scores, sample_weight=weights)
+    )
+
+
+def test_stopping_early_keeps_the_error_rate():
+    rng, exchange = np.random.default_rng(0), Exchangeability(3)
+    p = [permutation_p(rng.random(), lambda orders: rng.random(len(orders)), exchange, 0) for _ in range(6000)]
+    assert 0.037 < np.mean(np.less(p, 0.05)) < 0.054
