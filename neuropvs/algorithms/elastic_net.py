@@ -51,7 +51,6 @@ class ElasticNet(RegressorMixin, BaseEstimator):
         check_settings(self.mixture, self.penalty)
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         y = y.astype(np.float64)
-        sums = Sums(X, y[:, None])
         mixtures = MIXTURES if self.mixture is None else np.array([self.mixture], dtype=float)
         penalties = PENALTIES * y.std() if self.penalty is None else np.array([self.penalty], dtype=float)
         self.curve_ = None
@@ -60,7 +59,7 @@ class ElasticNet(RegressorMixin, BaseEstimator):
             folds = make_folds(len(y), self.folds, groups, sites, self.seed)
             self.curve_ = tuning_curve(X, y, folds, mixtures, penalties)
             self.mixture_, self.penalty_ = _best(self.curve_).values()
-        coef, intercept = sums.problem().fit(self.mixture_, self.penalty_)
+        coef, intercept = Sums(X, y[:, None]).problem().fit(self.mixture_, self.penalty_)
         self.coef_, self.intercept_ = coef[0], float(intercept[0])
         return self
 
@@ -95,9 +94,13 @@ def tuning_curve(
 
 
 def _fold_rmse(fold: Fold, sums: Sums, mixtures: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    problem, X, y = sums.problem(fold.train), sums.X[fold.test], sums.Y[fold.test]
-    fits = (problem.fit(mixture, penalties, exact=False) for mixture in mixtures)
-    return np.concatenate([np.sqrt(np.mean((X @ coef.T + intercept - y) ** 2, axis=0)) for coef, intercept in fits])
+    coef, intercept = sums.problem(fold.train).fit(mixtures[:, None], penalties, exact=False)
+    X, y = sums.X[fold.test], sums.Y[fold.test, 0]
+    rmse = []
+    for k in np.split(np.arange(len(coef)), len(mixtures)):  # a mixture at a time bounds the memory
+        errors = coef[k] @ X.T + intercept[k, None] - y
+        rmse.append(np.sqrt(np.vecdot(errors, errors) / len(y)))
+    return np.concatenate(rmse)
 
 
 def _best(curve: pd.DataFrame) -> dict[str, float]:

@@ -47,15 +47,16 @@ class Problem:
     y_sd: np.ndarray
 
     def fit(
-        self, mixture: float, penalties: ArrayLike, responses: ArrayLike = 0, exact: bool = True
+        self, mixtures: ArrayLike, penalties: ArrayLike, responses: ArrayLike = 0, exact: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Coefficients (n_fits, n_features) and intercepts in the data's units: a fit for each penalty and response,
-        broadcast against each other. Unless `exact`, standardised coefficients are right to about 1e-6."""
-        penalty, response = (grid.ravel() for grid in np.broadcast_arrays(penalties, responses))
+        """Coefficients (n_fits, n_features) and intercepts in the data's units: a fit for each element of the
+        broadcast arguments. Unless `exact`, standardised coefficients are right to about 1e-6."""
+        mixture, penalty, response = (grid.ravel() for grid in np.broadcast_arrays(mixtures, penalties, responses))
         y_sd = self.y_sd[response]
         scaled = penalty * _reciprocal(y_sd)
         coef = solve(self.gram, self.cross[response], scaled * mixture, scaled * (1 - mixture), exact)
-        coef = coef * _reciprocal(self.x_sd) * y_sd[:, None]
+        coef *= _reciprocal(self.x_sd)
+        coef *= y_sd[:, None]
         return coef, self.y_mean[response] - coef @ self.x_mean
 
     def largest_penalty(self, mixture: float) -> np.ndarray:

@@ -3,11 +3,11 @@
     b'Gb / 2 - cross[k]'b + l1[k] |b|_1 + l2[k] b'b / 2
 
 Correlated regions slow coordinate descent, so all problems go through ADMM together, one matrix product a step.
-Those that it does not solve quickly are finished exactly by an active-set method.
+Very sparse ones, and those that it does not solve quickly, are solved exactly by an active-set method.
 """
 
 import numpy as np
-from scipy.linalg.lapack import dpocon, dtrtri
+from scipy.linalg.lapack import dpocon, dpotrs, dtrtri
 
 from neuropvs.errors import DataError
 from neuropvs.runtime.kernels import kernel, simd_kernel
@@ -17,6 +17,7 @@ ADMM_STEPS = 48
 RELAXATION = np.float32(1.6)
 SHORTEST_STEP = 1e-6
 FLAT = 0.005
+FEW_FEATURES = 30  # with no more candidates than this, the active-set method is faster alone
 BATCH = 256  # problems whose iterates stay in the processor's cache
 
 
@@ -26,25 +27,46 @@ def solve(gram: np.ndarray, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray, e
     It is fastest when neighbouring problems are alike, as along a path of falling penalties.
     """
     l2 = np.maximum(l2, SMALLEST_L2)
-    if not l1.any():
-        return _ridge(gram, cross, l2)
-    factor = np.linalg.cholesky(_shifted(gram, SMALLEST_L2))
-    curvature = dpocon(factor.T, 1.0)[0] + l2  # near a lower bound on each problem's smallest eigenvalue
-    rho = float(np.clip(np.exp(2 * np.log(factor.diagonal()).mean()), 0.1, 1))  # the typical eigenvalue
-    root = dtrtri(np.linalg.cholesky(_shifted(gram, rho)).T)[0]
-    inverse = root @ root.T
-    smoother, offset = (rho * inverse).astype(np.float32), (cross @ inverse).astype(np.float32)
-    threshold, keep = np.minimum(l1 / rho, 1e30).astype(np.float32), (rho / (rho + l2)).astype(np.float32)
-    coef, solved = np.zeros_like(offset), np.zeros(len(cross), dtype=bool)
-    for start in range(0, len(cross), BATCH):
-        k = slice(start, start + BATCH)
-        _admm(smoother, offset[k], threshold[k], keep[k], coef[k], solved[k])
-    # Where the objective is flat, a short step does not mean that the optimum is near.
-    solved &= (curvature > FLAT * rho) & (not exact)
-    coef = coef.astype(np.float64)
+    coef, solved = np.zeros_like(cross), l1 == 0
+    if solved.any():
+        coef[solved] = _ridge(gram, cross[solved], l2[solved])
+    dense = np.flatnonzero(~solved & (np.count_nonzero(np.abs(cross) > l1[:, None], axis=1) > FEW_FEATURES))
+    if len(dense):
+        splitting = _Splitting(gram)
+        for k in np.array_split(dense, -(-len(dense) // BATCH)):
+            coef[k], converged = splitting.iterate(cross[k], l1[k], l2[k])
+            solved[k] = converged & (not exact)
     if not _finish(gram, cross, l1, l2, coef, solved):
         raise DataError("The elastic net did not converge. Remove near-duplicate features, or use a larger penalty.")
     return coef
+
+
+class _Splitting:
+    """What ADMM needs of one correlation matrix."""
+
+    def __init__(self, gram: np.ndarray) -> None:
+        self.upper = np.linalg.cholesky(_shifted(gram, SMALLEST_L2)).T
+        self.curvature = dpocon(self.upper, 1.0)[0]  # near a lower bound on the smallest eigenvalue
+        self.rho = float(np.clip(np.exp(2 * np.log(self.upper.diagonal()).mean()), 0.1, 1))  # the typical eigenvalue
+        root = dtrtri(np.linalg.cholesky(_shifted(gram, self.rho)).T)[0]
+        self.inverse = root @ root.T
+        self.smoother = (self.rho * self.inverse).astype(np.float32)
+
+    def iterate(self, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The last iterates, and which of them are solutions."""
+        # Along a path every problem has the same response, so products with it are made once.
+        changes = np.r_[True, (cross[1:] != cross[:-1]).any(axis=1)]
+        responses, response = cross[changes], np.cumsum(changes) - 1
+        offset = (responses @ self.inverse).astype(np.float32)[response]
+        threshold, keep = (l1 / self.rho).astype(np.float32), (self.rho / (self.rho + l2)).astype(np.float32)
+        state, coef, converged = np.zeros_like(offset), np.zeros_like(offset), np.zeros(len(cross), dtype=bool)
+        if (slight := l1 + l2 < 0.05 * self.curvature).any():
+            least_squares = dpotrs(self.upper, responses.T)[0].T.astype(np.float32)[response[slight]]
+            coef[slight] = keep[slight, None] * least_squares
+            state[slight] = least_squares + threshold[slight, None] * np.sign(least_squares)
+        _admm(self.smoother, offset, threshold, keep, state, coef, converged)
+        # Where the objective is flat, a short step does not mean that the optimum is near.
+        return coef, converged & (self.curvature + l2 > FLAT * self.rho)
 
 
 def _shifted(gram: np.ndarray, shift: float) -> np.ndarray:
@@ -66,13 +88,14 @@ def _admm(
     offset: np.ndarray,
     threshold: np.ndarray,
     keep: np.ndarray,
+    state: np.ndarray,
     coef: np.ndarray,
     solved: np.ndarray,
 ) -> None:
-    """Iterate from `coef` = 0 in single precision. The state is coefficient plus scaled dual."""
+    """Iterate in place, in single precision. `coef` is `state` shrunk; a solved problem leaves the batch."""
     n_open, n_features = offset.shape
     problems = np.arange(n_open)
-    state, reflected, smoothed = np.zeros_like(offset), np.zeros_like(offset), np.zeros_like(offset)
+    reflected, smoothed = coef + coef - state, np.empty_like(offset)
     for _ in range(ADMM_STEPS):
         np.dot(reflected[:n_open], smoother, smoothed[:n_open])
         kept = 0

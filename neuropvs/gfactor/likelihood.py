@@ -43,7 +43,7 @@ class Structure:
         values, vectors = np.linalg.eigh(self.implied(parameters))
         if values[0] <= 0:
             return np.inf
-        return float(np.sum(np.log(values) + np.vecdot(vectors, correlations @ vectors, axis=0) / values) / 2)
+        return float(np.sum(np.log(values) + np.vecdot(vectors.T, vectors.T @ correlations) / values) / 2)
 
     def derivatives(self, parameters: np.ndarray, correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss's gradient and observed Hessian."""

@@ -47,12 +47,12 @@ def test_matches_scikit_learn(n_rows, mixture):
 
 @given(
     seed=st.integers(0, 1000),
-    n_rows=st.sampled_from([3, 12, 39, 41, 200]),
+    n_rows=st.sampled_from([3, 12, 59, 61, 200]),
     mixture=st.sampled_from([0, 0.001, 0.1, 0.9, 1]),
     exact=st.booleans(),
 )
 def test_whole_path_is_optimal_with_constant_duplicate_and_sparse_columns(seed, n_rows, mixture, exact):
-    X, y = regional_data(n_rows, seed, 40)
+    X, y = regional_data(n_rows, seed, 60)
     X[:, 0], X[:, 1], X[:, 2], X[:, 3] = 0.1, -3 * X[:, 4], X[:, 5] + 1e-6 * X[:, 6], np.arange(n_rows) == 1
     coef, intercept = Sums(X, y[:, None]).problem().fit(mixture, PENALTIES, exact=exact)
     assert not coef[:, 0].any()
@@ -62,6 +62,13 @@ def test_whole_path_is_optimal_with_constant_duplicate_and_sparse_columns(seed, 
     descent = residual @ (X / X.std(axis=0)) / n_rows - l2 * b
     violation = np.where(b == 0, np.abs(descent) - l1, np.abs(descent - l1 * np.sign(b)))
     assert violation.max() < (1e-9 * (1 + np.abs(b).max()) if exact else 3e-5)
+
+
+@pytest.mark.parametrize("n_rows", [250, 1000])
+def test_the_fast_route_is_within_a_millionth_or_so_of_the_exact_one(n_rows):
+    X, y = regional_data(n_rows, 0)
+    problem, mixtures = Sums(X, y[:, None]).problem(), np.array([[0.1], [1]])
+    assert_allclose(problem.fit(mixtures, PENALTIES, exact=False)[0], problem.fit(mixtures, PENALTIES)[0], atol=1e-5)
 
 
 def test_a_fold_by_subtraction_equals_the_fold_alone():
