@@ -31,6 +31,7 @@ class FinalScore:
     intercept: float
     pattern: np.ndarray  # the covariance of each feature with the score
     stability: np.ndarray  # the share of folds in which the weight has this sign
+    scores: np.ndarray  # X @ coef + intercept of every participant, in sample and with no covariate removed
 
 
 @dataclass(frozen=True)
@@ -152,11 +153,14 @@ class Validation:
 
     def _final(self, y: np.ndarray, fits: dict[str, Fit]) -> dict[str, FinalScore]:
         patterns = self.Z.covariances(np.array([fit.scores[-1] for fit in fits.values()]) / self.n_rows)
+        coefs = np.array([fit.weights(-1) * self.Z.inverse_scale[-1] for fit in fits.values()])
+        rounded = coefs.astype(self.Z.dtype)
+        raw = self.Z.summed(lambda span, block: rounded[:, span] @ block.T)
+        raw += y[-1].mean() - raw.mean(axis=1, keepdims=True)
         final = {}
-        for (name, fit), pattern in zip(fits.items(), patterns, strict=True):
-            coef = fit.weights(-1) * self.Z.inverse_scale[-1]
+        for (name, fit), coef, pattern, scores in zip(fits.items(), coefs, patterns, raw, strict=True):
             intercept = float(y[-1].mean() - self.Z.mean @ coef)
-            final[name] = FinalScore(coef.astype(self.Z.dtype), intercept, pattern, fit.stability())
+            final[name] = FinalScore(coef.astype(self.Z.dtype), intercept, pattern, fit.stability(), scores)
         return final
 
     def _result(
