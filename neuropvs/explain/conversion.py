@@ -50,7 +50,7 @@ def convert(estimator: Any, n_features: int) -> KernelModel | TreeEnsemble | Non
 
 
 def _kernel_model(estimator: Any, support: Any, weights: Any, intercept: float, gamma: float) -> KernelModel | None:
-    kernel = "poly" if estimator.kernel == "polynomial" else estimator.kernel
+    kernel: Any = "poly" if estimator.kernel == "polynomial" else estimator.kernel
     if kernel not in ("linear", "poly", "rbf") or not isinstance(support, np.ndarray) or estimator.degree % 1:
         return None
     return KernelModel(kernel, support, weights.ravel(), intercept, gamma, int(estimator.degree), estimator.coef0)

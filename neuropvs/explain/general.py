@@ -44,6 +44,8 @@ def blocks(count: int, size: int) -> Iterator[slice]:
 class General:
     """Any function of an array. It is called from one thread, since it may be neither thread-safe nor serial."""
 
+    origin: np.ndarray | float = 0.0  # a route takes rows measured from here
+
     def __init__(self, function: Predict) -> None:
         self.function = function
 

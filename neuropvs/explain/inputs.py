@@ -12,8 +12,10 @@ Predict = Callable[[np.ndarray], np.ndarray]
 
 
 def as_rows(table: Any, name: str) -> np.ndarray:
+    """A float32 table stays float32; any other becomes float64."""
     try:
-        rows = np.ascontiguousarray(table, dtype=float)
+        rows = table.to_numpy(na_value=np.nan) if isinstance(table, pd.DataFrame) else np.asarray(table)
+        rows = np.ascontiguousarray(rows, dtype=np.float32 if rows.dtype == np.float32 else float)
     except (TypeError, ValueError) as error:
         raise DataError(f"{name} must be a dense table of numbers ({error}). Encode categories first.") from error
     if rows.ndim != 2 or rows.size == 0:

@@ -32,7 +32,7 @@ def _curves(
     route, scaled = recognise(model, rows, names)
     edges, binned = [], []
     for feature in features:
-        values = rows[:, feature]
+        values = rows[:, feature].astype(float)
         present = np.flatnonzero(np.isfinite(values))
         if len(present) == 0:
             raise DataError(f"Feature {names[feature]!r} is missing in every row, so it has no curve. Leave it out.")

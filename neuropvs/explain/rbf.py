@@ -4,22 +4,24 @@ With a and c a support vector's factors at the row and at a background row, feat
 (a_j - c_j) times the integral over t in [0, 1] of the product over i != j of (t a_i + (1 - t) c_i).
 """
 
+from dataclasses import replace
 from functools import cache
 from math import ceil
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import exprel, gammaln
+from scipy.special import betaln, exprel, gammaln
 
+from neuropvs.algorithms.models import KernelModel
 from neuropvs.explain.general import BATCH, REPLICATES, Replicates, blocks
-from neuropvs.explain.separable import Separable
+from neuropvs.explain.separable import TILE, Separable
 from neuropvs.runtime.kernels import simd_kernel
 from neuropvs.runtime.threads import map_threads
 
-WORK = 4e9  # the budget, in rows times background rows times support vectors times features
+WORK = 1.6e10  # the budget, in rows times background rows times support vectors times features times nodes
 EXACT, SAMPLED = 1e-11, 1e-4  # bounds on the relative error of quadrature; the true error is far below them
 NODES = 4  # taken at a time, so that they share one division
-SMOOTH_NODES = 6
+SMOOTH_NODES = 4  # what they miss becomes part of the sampled remainder
 LOG_FLOOR = -150.0  # keeps the product of NODES factors above zero
 
 
@@ -30,12 +32,26 @@ def _gauss(n_nodes: int) -> np.ndarray:
     return np.column_stack([(nodes + 1) / 2, weights / 2])
 
 
+@cache
+def _most_nodes(n_features: int, tolerance: float) -> int:
+    """Nodes that suffice for any factors: the integrand is a positive sum of Bernstein polynomials."""
+    powers = np.arange(n_features)[:, None]
+    for count in range(NODES, ceil(n_features / 2), NODES):
+        nodes, weights = _gauss(count).T
+        logs = powers * np.log(nodes) + powers[::-1] * np.log1p(-nodes) - betaln(powers + 1, powers[::-1] + 1)
+        if np.abs(np.exp(logs) @ weights - 1).max() < tolerance:
+            return count
+    return NODES * ceil(n_features / (2 * NODES))
+
+
 class Rbf(Separable):
+    def __init__(self, model: KernelModel) -> None:
+        self.origin = model.support.mean(axis=0)  # so that features far from zero lose no digits
+        super().__init__(replace(model, support=model.support - self.origin))
+
     def sums(self, support: np.ndarray, X: np.ndarray) -> np.ndarray:
-        centre = support.mean(axis=0)  # so that features far from zero lose no digits
-        support, X = support - centre, X - centre
-        distances = (support**2).sum(axis=1)[:, None] + np.einsum("ij,ij->i", X, X) - 2 * support @ X.T
-        return -self.model.gamma * distances
+        squares = np.add.outer(np.einsum("ij,ij->i", support, support), np.einsum("ij,ij->i", X, X))
+        return self.model.gamma * (2 * (support @ X.T) - squares)
 
     def terms(self, support: np.ndarray, values: np.ndarray) -> np.ndarray:
         return _log_factors(np.ascontiguousarray(support), values, self.model.gamma)
@@ -43,12 +59,13 @@ class Rbf(Separable):
     def left(self, own: np.ndarray) -> list[np.ndarray]:
         return [np.exp(own)]
 
-    right = left
+    def right(self, rest: np.ndarray) -> list[np.ndarray]:
+        return [np.exp(rest)]
 
     def shap(self, X: np.ndarray, background: np.ndarray, seed: int) -> np.ndarray:
         def explain(part: slice) -> np.ndarray:
             shares = (self._pairs(X[part], background[others], EXACT) for others in blocks(len(background), 32))
-            return sum(share.sum(axis=1) for share in shares) / np.float64(len(background))
+            return np.asarray(sum(share.sum(axis=1) for share in shares)) / len(background)
 
         return np.concatenate(list(map_threads(explain, blocks(len(X), 16))))
 
@@ -57,8 +74,9 @@ class Rbf(Separable):
 
         That part is taken over the whole background, and only the small remainder is sampled.
         """
-        affordable = max(effort * WORK / (len(X) * self.model.support.size), REPLICATES)
-        if len(background) <= 2 * affordable:
+        nodes = self._count_nodes(X[:16], background[-16:], SAMPLED).mean()
+        affordable = max(effort * WORK / (len(X) * self.model.support.size * nodes), REPLICATES)
+        if len(background) <= affordable:
             return None
         draws, group = int(affordable / REPLICATES), int(np.clip(len(X) // 16, 1, 8))
 
@@ -77,17 +95,15 @@ class Rbf(Separable):
 
     def _smooth(self, X: np.ndarray, background: np.ndarray) -> np.ndarray:
         """The mean of `_smooth_pairs` over the background, by matrix products."""
-        model, centre = self.model, background.mean(axis=0)
-        X, background = X - centre, background - centre
-        moments = np.hstack([background, background**2])
+        model, squares = self.model, background**2
         values = np.zeros(X.shape)
-        for part in blocks(len(model.support), 4 * BATCH // max(len(X), len(background))):
-            support, weights = model.support[part] - centre, model.weights[part, None]
+        for part in blocks(len(model.support), 2 * BATCH // max(len(X), len(background))):
+            support, weights = model.support[part], model.weights[part, None]
             at_rows, at_background = self.sums(support, X).T, self.sums(support, background)
             for node, weight in _gauss(SMOOTH_NODES):
                 near, far = np.exp(node * at_rows), np.exp((1 - node) * at_background)
                 mass = weights * far.sum(axis=1)[:, None]
-                first, second = np.hsplit(weights * (far @ moments), 2)
+                first, second = weights * (far @ background), weights * (far @ squares)
                 gain = near @ (second - 2 * support * first) + X * (2 * (near @ (mass * support)) - X * (near @ mass))
                 values += weight * gain
         return values * model.gamma / len(background)
@@ -109,10 +125,10 @@ class Rbf(Separable):
         rules, ends = np.concatenate([_gauss(count) for count in needed]), np.cumsum(needed)
         spans = np.column_stack([ends - needed, ends])[rule_of_pair]
         padding = (0, 0), (0, -n_features % 16)  # factors of 1, which fill the last SIMD register
-        rows, support = np.pad(np.vstack([X, background]), padding), np.pad(model.support, padding)
+        rows = np.pad(np.vstack([X, background]), padding)
         shares = np.zeros((len(X), len(background), rows.shape[1]))
-        for part in blocks(len(support), 2**16 // rows.size):
-            factors = _floored_log_factors(support[part], rows, model.gamma)
+        for part in blocks(len(model.support), TILE // rows.size):
+            factors = _floored_log_factors(model.support[part], rows, model.gamma)
             _integrate(np.exp(factors, out=factors), model.weights[part], rules, spans, shares)
         return shares[:, :, :n_features]
 
@@ -120,7 +136,7 @@ class Rbf(Separable):
         """For each pair, enough nodes for Gauss's error term to fall below `tolerance`.
 
         The integrand's r-th derivative is at most rate^r times the integrand, where rate bounds the sum over
-        features of |a - c| / min(a, c). It is also a polynomial, for which n_features / 2 nodes are exact.
+        features of |a - c| / min(a, c).
         """
         gamma, support = self.model.gamma, self.model.support
         reach = [np.sqrt(np.abs(self.sums(support, rows)).max(axis=0) * gamma) for rows in (X, background)]
@@ -128,7 +144,7 @@ class Rbf(Separable):
         middle, ends = X[:, None] + background, (support.min(axis=0), support.max(axis=0))
         widest = np.maximum(*(np.abs(middle - 2 * end) for end in ends))
         rate = log_ratios * exprel(gamma * (np.abs(X[:, None] - background) * widest).max(axis=2))
-        counts = NODES * np.arange(1, ceil(X.shape[1] / (2 * NODES)) + 1)
+        counts = np.arange(NODES, _most_nodes(X.shape[1], tolerance) + 1, NODES)
         log_constant = 4 * gammaln(counts + 1) - 3 * gammaln(2 * counts + 1) - np.log(2 * counts + 1)
         highest_rate = np.exp((np.log(tolerance) - log_constant) / (2 * counts))
         return counts[np.searchsorted(highest_rate[:-1], rate)]
@@ -146,10 +162,10 @@ def _log_factors(support: np.ndarray, values: np.ndarray, gamma: float) -> np.nd
 
 @simd_kernel
 def _floored_log_factors(support: np.ndarray, rows: np.ndarray, gamma: float) -> np.ndarray:
-    result = np.empty((len(rows), len(support), rows.shape[1]))
+    result = np.zeros((len(rows), len(support), rows.shape[1]))
     for row in range(len(rows)):
         for k in range(len(support)):
-            for j in range(rows.shape[1]):
+            for j in range(support.shape[1]):
                 result[row, k, j] = max(-gamma * (rows[row, j] - support[k, j]) ** 2, LOG_FLOOR)
     return result
 

@@ -14,7 +14,7 @@ from neuropvs.algorithms.models import KernelModel
 from neuropvs.explain.general import BATCH, Bins, Special, blocks
 from neuropvs.runtime.threads import map_threads
 
-TILE = 2**15  # support vectors times rows that stay in the cache
+TILE = 2**16  # values that stay in the cache
 
 
 class Separable(Special, ABC):
@@ -45,10 +45,12 @@ class Separable(Special, ABC):
         """The total of `work(support, weights, sums)` over small sets of support vectors."""
 
         def run(part: slice) -> np.ndarray:
-            support = self.model.support[part]
-            return work(support, self.model.weights[part], self.sums(support, X))
+            support, weights = self.model.support[part], self.model.weights[part]
+            sums = self.sums(support, X)
+            return np.asarray(sum(work(support[tile], weights[tile], sums[tile]) for tile in blocks(len(sums), size)))
 
-        return np.asarray(sum(map_threads(run, blocks(len(self.model.support), max(TILE // len(X), 8)))))
+        size = max(TILE // len(X), 16)
+        return np.asarray(sum(map_threads(run, blocks(len(self.model.support), 4 * size))))
 
     def local_effects(self, X: np.ndarray, binned: Sequence[Bins]) -> list[np.ndarray]:
         columns = np.ascontiguousarray(X.T)

@@ -1,5 +1,6 @@
 """Marginal (interventional) Shapley values, and the importance that follows from them."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from neuropvs.explain.general import REPLICATES, General, Replicates
 from neuropvs.explain.inputs import as_background, as_rows, feature_names
 from neuropvs.explain.structure import recognise
+
+MAX_INFLATION = 1.25  # beyond it, the jackknife leaves a bias that the standard error does not show
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,14 @@ def shap_importance(model: Any, X: Any, background: Any, seed: int = 0, effort: 
         return ShapImportance(values, np.abs(values).mean(axis=0), np.zeros(rows.shape[1]), len(others), True)
     estimates = _adding_up(sampled.values, route.predict(rows) - route.predict(others).mean())
     importance, error = _jackknife(Replicates(estimates, sampled.group, sampled.draws))
-    n_background = min(REPLICATES * sampled.draws, len(others))
-    return ShapImportance(estimates.mean(axis=0), importance, error, n_background, False)
+    values, n_background = estimates.mean(axis=0), min(REPLICATES * sampled.draws, len(others))
+    if np.abs(values).mean() > MAX_INFLATION * importance.mean():
+        warnings.warn(
+            f"With {n_background} background rows for each row, these Shapley values are mostly sampling noise and "
+            "their importance is too high. Raise effort, or call shap_values.",
+            stacklevel=2,
+        )
+    return ShapImportance(values, importance, error, n_background, False)
 
 
 def _prepare(model: Any, X: Any, background: Any) -> tuple[General, np.ndarray, np.ndarray]:

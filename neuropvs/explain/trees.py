@@ -11,7 +11,7 @@ from neuropvs.explain import leaves
 from neuropvs.explain.general import REPLICATES, Bins, Replicates, Special, blocks
 from neuropvs.runtime.threads import map_threads
 
-WORK = 4e10  # the budget, in the steps that `Trees._cost` counts
+WORK = 6e10  # the budget, in the steps that `Trees._cost` counts
 MIN_DRAWS = 4
 ROWS = 512  # explained at a time
 TREES = 25  # in one task

@@ -8,6 +8,8 @@ from neuropvs.algorithms.models import KernelModel
 from neuropvs.explain import general, shap_importance, shap_values
 from neuropvs.runtime.threads import use_threads
 
+pytestmark = pytest.mark.filterwarnings("error:With .* background rows")
+
 
 def correlated(rng, n_rows, n_features):
     return 0.6 * rng.standard_normal((n_rows, 1)) + 0.8 * rng.standard_normal((n_rows, n_features))
@@ -23,7 +25,7 @@ def problem():
     rng = np.random.default_rng(0)
     X, background = correlated(rng, 150, 14), correlated(rng, 200, 14)
     train = background * (np.arange(14) < 13)
-    forest = RandomForestRegressor(12, max_features=4, random_state=0).fit(train, train[:, :3].prod(axis=1))
+    forest = RandomForestRegressor(30, max_features=4, random_state=0).fit(train, train[:, :3].prod(axis=1))
     rbf = KernelModel("rbf", train[:30], rng.standard_normal(30), 1.0, 0.05)
     cubic = KernelModel("poly", train[:30], rng.standard_normal(30), 1.0, 0.1, 3)
     models = {"forest": forest, "rbf": rbf, "cubic": cubic}
@@ -46,7 +48,7 @@ def test_sampled_importance_is_unbiased_and_knows_its_error(problem, name):
     X, background, cases = problem
     model, exact = cases[name]
     effort = 0.008 if name == "function" else 1e-9
-    results = [shap_importance(model, X, background, seed, effort) for seed in range(12)]
+    results = [shap_importance(model, X, background, seed, effort) for seed in range(12 if name == "function" else 40)]
     truth = np.abs(exact).mean(axis=0)[:13]
     importance, error = (np.array([getattr(r, part)[:13] for r in results]) for part in ("importance", "error"))
     assert not results[0].exact and results[0].n_background < len(background)
@@ -69,6 +71,13 @@ def test_threads_do_not_change_sampled_values(problem, name):
     assert_allclose(*results, atol=1e-13)
 
 
+def test_values_that_are_mostly_noise_are_announced(problem):
+    X, background, _ = problem
+    spikes = KernelModel("rbf", background, np.resize([1.0, -1.0], len(background)), 0.0, 5.0)
+    with pytest.warns(UserWarning, match="mostly sampling noise"):
+        shap_importance(spikes, X, background, effort=1e-9)
+
+
 def test_random_orders_add_up_and_approach_the_exact_values(problem):
     X, background, cases = problem
     function, exact = cases["function"]
@@ -84,7 +93,7 @@ def test_opposite_orders_are_exact_for_pairwise_interactions_in_any_batch_size(p
     assert_allclose(shap_values(model.predict, X[:1], background), shap_values(model, X[:1], background))
 
 
-@pytest.mark.parametrize("gamma", [1e-4, 1e-2, 0.1])
+@pytest.mark.parametrize("gamma", [1e-4, 1e-2, 0.1, 1])
 def test_few_quadrature_nodes_equal_all_that_the_polynomial_needs(gamma):
     rng = np.random.default_rng(1)
     support, (row, other), weights = correlated(rng, 6, 167), correlated(rng, 2, 167), rng.standard_normal(6)

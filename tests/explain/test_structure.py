@@ -114,10 +114,32 @@ def test_our_own_kernels_equal_the_general_route(seed, kernel, degree, log_gamma
     assert_same_explanations(model, model.predict, X, 1e-7)
 
 
+def test_rbf_features_far_from_zero_lose_no_digits(data):
+    X, y = data[0] + 1e5, data[1]
+    model = SVR(gamma=0.2).fit(X, y)
+    assert route_of(model, X) == "Rbf"
+    assert_same_explanations(model, model.predict, X, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "Int64", "Float64", "float32", "bool"])
+def test_any_numeric_columns_will_do(dtype):
+    table = pd.DataFrame({"a": [0, 1, 1], "b": [1, 1, 0]}).astype(dtype)
+    assert_allclose(shap_values(lambda rows: rows @ [3, 6], table, table), [[-2, 2], [1, 2], [1, -4]])
+
+
 def test_a_scaler_that_clips_is_followed(data):
     X, y = data
     model = make_pipeline(MinMaxScaler(clip=True), SVR()).fit(X[:12], y[:12])
     assert_same_explanations(model, model.predict, X, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_values_on_a_threshold_fall_as_the_model_has_them(dtype):
+    rng = np.random.default_rng(0)
+    X = (rng.integers(12, size=(200, 5)) / 10 + 3).astype(dtype)
+    model = make_pipeline(StandardScaler(), RandomForestRegressor(5, random_state=0)).fit(X[:60], rng.random(60))
+    assert route_of(model, X) == "Trees"
+    assert_same_explanations(model, lambda rows: model.predict(rows.astype(dtype)), X, 1e-9)
 
 
 def test_early_stopping_is_followed(data):
@@ -205,6 +227,8 @@ def test_mistakes_are_named(data):
         h_pairwise(model, X, (0, 1))
     with pytest.raises(DataError, match="background 4"):
         shap_values(model, X, X[:, :4])
+    with pytest.raises(DataError, match="more than the 2 features"):
+        h_statistic(convert(DecisionTreeRegressor().fit(X, y), 5), X[:, :2])
     with pytest.raises(DataError, match="rows by features"):
         shap_values(model, X[0], X)
     with pytest.raises(DataError, match="one number per row"):
