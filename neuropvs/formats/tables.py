@@ -5,6 +5,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,37 @@ from neuropvs.formats import reading
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SEPARATORS = "\t;,|"
 HEADER_SEARCH_ROWS = 30
+_SURELY_DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
 _FORMULA = re.compile(r"[=@]|[-+](?![\d.]+([eE][-+]?\d+)?$)")
+
+
+@dataclass(frozen=True)
+class TextTable:
+    path: Path
+    header: list[str]
+    rows: dict[int, list[str]]  # stripped cells, by row number in the file
+    separator: str  # "" for workbooks and Parquet, whose numbers are not typed text
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.header):
+            positions.setdefault(column_key(name), []).append(position)
+        return positions
+
+    def find(self, name: str) -> int | None:
+        """The position of a column. Letter case decides only between columns that differ in nothing else."""
+        found = self._positions.get(column_key(name), [])
+        found = [position for position in found if self.header[position] == name.strip()] or found
+        if len(found) > 1 and any(len({row[position] for position in found}) > 1 for row in self.rows.values()):
+            raise DataError(f"{self.path} has {len(found)} different columns called {name!r}. Rename all but one.")
+        return found[0] if found else None
+
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        """Whether some cell, such as 0,25, can be read in no other way."""
+        cells = (cell for row in self.rows.values() for cell in row if "," in cell)
+        return any(_SURELY_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
 
 
 def column_key(name: str) -> str:
@@ -25,7 +57,7 @@ def column_key(name: str) -> str:
     return name.strip().casefold()
 
 
-def _text_rows(path: Path) -> list[list[str]]:
+def _text_rows(path: Path) -> tuple[list[list[str]], str]:
     decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if decoded is None:
         raise DataError("is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8 or as a workbook.")
@@ -43,7 +75,7 @@ def _text_rows(path: Path) -> list[list[str]]:
     rows = list(reader)
     if reader.line_num > 2 * len(rows) or (rows and "\n" in "".join(rows[-1]) and text.count('"') % 2):
         raise DataError("has a quotation mark that is never closed, so its rows run together. Close or remove it.")
-    return rows
+    return rows, separator
 
 
 def _cell_text(value: Any) -> str:
@@ -96,14 +128,15 @@ def _header_row(rows: list[list[str]], header_names: Collection[str]) -> int:
     return next(number for number, width in enumerate(widths) if width >= 0.8 * max(widths))
 
 
-def read_table(path: Path, header_names: Collection[str] = ()) -> pd.DataFrame:
-    """Every cell as stripped text, indexed by row number in the file. `header_names` help to find the header."""
+def read_table(path: Path, header_names: Collection[str] = ()) -> TextTable:
+    """Read a text table, workbook or Parquet file. `header_names` help to find the header."""
     with reading(path):
-        suffix = path.suffix.lower()
-        if suffix in WORKBOOKS:
-            rows = _workbook_rows(path, header_names)
+        if path.suffix.lower() in WORKBOOKS:
+            rows, separator = _workbook_rows(path, header_names), ""
+        elif path.suffix.lower() in (".parquet", ".pq"):
+            rows, separator = _parquet_rows(path), ""
         else:
-            rows = _parquet_rows(path) if suffix in (".parquet", ".pq") else _text_rows(path)
+            rows, separator = _text_rows(path)
         start = _header_row(rows, header_names)
         header = [cell.strip() for cell in rows[start]]
         width = max(number for number, name in enumerate(header, 1) if name)
@@ -118,7 +151,7 @@ def read_table(path: Path, header_names: Collection[str] = ()) -> pd.DataFrame:
                 )
             if any(cells) and cells[:width] != header[:width]:
                 body[number] = (cells + [""] * width)[:width]
-        return pd.DataFrame(list(body.values()), index=list(body), columns=header[:width], dtype=object)
+        return TextTable(path, header[:width], body, separator)
 
 
 def _as_text(value: Any) -> Any:

@@ -1,0 +1,3 @@
+from neuropvs.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""The commands and their options. Workflows are imported only once the options are known to be good."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Group, Parameter
+
+from neuropvs import __version__
+from neuropvs.cli.config import with_config
+from neuropvs.cohort.selection import Columns, Selection
+from neuropvs.errors import UnknownLevelError
+from neuropvs.workflows.options import Design, Methods, Options, Running
+
+app = App(
+    name="neuropvs",
+    version=__version__,
+    usage="neuropvs INPUT OUTPUT group|participant [OPTIONS]\n\nneuropvs COMMAND OUTPUT [OPTIONS]",
+    default_parameter=Parameter(consume_multiple=True, negative=()),
+    help_format="plaintext",
+    result_action="return_value",
+)
+
+
+def _section(title: str) -> Parameter:
+    return Parameter(name="*", group=Group.create_ordered(title))
+
+
+DESIGN, MAPS, TABLES, METHODS, RUNNING = map(_section, ("Design", "Maps", "Tables", "Methods", "Running"))
+ConfigFile = Annotated[Path | None, Parameter(group=RUNNING.group)]
+
+
+def _limit_threads(n_jobs: int | None) -> None:
+    """Libraries size their thread pools as they load, so this comes before importing them."""
+    from neuropvs.runtime.threads import usable_cores
+
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        os.environ[name] = str(n_jobs or usable_cores())
+
+
+@app.default
+def analyse(
+    input: Path,
+    output: Path,
+    level: str,
+    /,
+    *,
+    design: Annotated[Design, DESIGN] = Design(),
+    selection: Annotated[Selection, MAPS] = Selection(),
+    columns: Annotated[Columns, TABLES] = Columns(),
+    methods: Annotated[Methods, METHODS] = Methods(),
+    running: Annotated[Running, RUNNING] = Running(),
+    config: ConfigFile = None,
+) -> None:
+    """How well do brain maps predict behaviour, and why?
+
+    Parameters
+    ----------
+    input
+        A BIDS derivatives folder, or any folder with --maps or --region-table.
+    output
+        Where the results go.
+    level
+        group analyses the cohort. participant checks, parcellates and scores each person.
+    config
+        A TOML file of options. Those on the command line come first.
+    """
+    if level not in ("group", "participant"):
+        raise UnknownLevelError(f"The level is group or participant, not {level!r}.")
+    options = Options(input, output, selection, columns, design, methods, running)
+    options.check_level(level)
+    _limit_threads(running.n_jobs)
+    from neuropvs.cli.display import display, show_results
+
+    with display():
+        if level == "participant":
+            from neuropvs.workflows.participant import run_participants
+
+            return run_participants(options)
+        from neuropvs.workflows.group import run_group
+
+        folders = run_group(options)
+    show_results(output, folders)
+
+
+@app.command
+def simulate(
+    output: Path,
+    /,
+    *,
+    participants: int = 200,
+    format: Literal["gifti", "cifti", "nifti"] | None = None,
+    seed: int = 0,
+    signal_fraction: float = 0.2,
+    sparsity: float = 1.0,
+    effects: Literal["independent", "smooth", "localised"] = "independent",
+    hemisphere: Literal["L", "R"] | None = None,
+    interaction: float = 0.0,
+    sites: int = 4,
+    space: str | None = None,
+) -> None:
+    """Write a simulated BIDS derivatives folder, with its true map.
+
+    Parameters
+    ----------
+    output
+        A new or empty folder.
+    participants
+        The cohort's size.
+    format
+        By default, GIfTI.
+    seed
+        Fixes everything that is drawn.
+    signal_fraction
+        The share of cognition's variance, after age, sex and site, that the maps explain.
+    sparsity
+        The share of vertices or voxels that have an effect.
+    effects
+        How the effects lie on the brain.
+    hemisphere
+        Confine the effects to one hemisphere.
+    interaction
+        A further share of variance, from the product of two regions.
+    sites
+        The number of sites.
+    space
+        Another standard space, such as fsaverage6, fsLR32k or MNI152-2mm.
+    """
+    from neuropvs.cli.display import display, say
+    from neuropvs.simulate import simulate_cohort
+
+    shape: dict[str, Any] = {"effects": effects, "hemisphere": hemisphere, "interaction": interaction, "sites": sites}
+    with display():
+        simulate_cohort(output, participants, format, seed, signal_fraction, sparsity, space=space, **shape)
+    say(f"Simulated {participants} participants in {output}")
+
+
+@app.command
+def demo(output: Path = Path("demo"), /, *, overwrite: bool = False) -> None:
+    """Simulate a cohort and analyse it.
+
+    Parameters
+    ----------
+    output
+        Where the simulated cohort and its results go.
+    overwrite
+        Replace the results of an earlier demo.
+    """
+    from neuropvs.cli.display import display, show_results
+    from neuropvs.workflows.demo import run_demo
+
+    with display():
+        folders = run_demo(output, overwrite)
+    show_results(output, folders)
+
+
+def dispatch(arguments: list[str]) -> None:
+    # BIDS Apps are also called with underscores, as in --participant_label.
+    spelled = [word.replace("_", "-") if word.startswith("--") and "=" not in word else word for word in arguments]
+    app(with_config(spelled), exit_on_error=False, print_error=False)

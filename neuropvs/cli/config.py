@@ -1,0 +1,34 @@
+"""--config: a TOML file whose entries become options, so that both are checked by the same parser."""
+
+import tomllib
+from pathlib import Path
+
+from neuropvs.errors import MissingInputError, UsageError
+
+
+def _entries(path: Path) -> dict[str, object]:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise MissingInputError(f"The config file {path} cannot be opened: {error.strerror}.") from None
+    except ValueError as error:
+        raise UsageError(f'{path} is not valid TOML in UTF-8: {error}. Write lines such as target = ["age"].') from None
+    # Sections only group the options.
+    sections = [value if isinstance(value, dict) else {name: value} for name, value in content.items()]
+    entries = [(name.lower().replace("_", "-"), value) for section in sections for name, value in section.items()]
+    if len(dict(entries)) < len(entries):
+        raise UsageError(f"{path} sets one option twice.")
+    return dict(entries)
+
+
+def with_config(arguments: list[str]) -> list[str]:
+    """The arguments, followed by the config file's options that they do not give themselves."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    if "--config" not in words[:-1]:
+        return arguments
+    extra = []
+    for name, value in _entries(Path(words[words.index("--config") + 1])).items():
+        if f"--{name}" not in words and value is not False:
+            values = value if isinstance(value, list) else [value]
+            extra += [f"--{name}"] if value is True else [f"--{name}={item}" for item in values]
+    return [*arguments, *extra]

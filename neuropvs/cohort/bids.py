@@ -1,0 +1,140 @@
+"""Finding one kind of map in a BIDS derivatives folder, from file names alone."""
+
+import os
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from neuropvs.cohort.selection import Selection
+from neuropvs.cohort.visits import MapFile
+from neuropvs.errors import DataError, NoMatchError, UsageError, listing
+from neuropvs.formats.names import entities_of
+
+Kind = dict[str, str]  # the entities that files share across participants, sessions, runs and hemispheres
+
+MAP_ENDINGS = (".nii", ".nii.gz", ".gii")
+SKIPPED_FOLDERS = {"sourcedata", "code", "work", "logs", "figures"}
+NATIVE_SPACES = {"fsnative", "T1w", "T2w", "anat", "func", "boldref", "individual", "native", "orig", "scanner"}
+NOT_MAPS = {
+    *("bold", "boldref", "sbref", "asl", "dwi", "timeseries", "T1w", "T2w", "FLAIR", "epi", "fieldmap", "magnitude"),
+    *("mask", "dseg", "probseg", "roi", "xfm", "components", "T2starmap"),
+}
+NOT_MAP_EXTENSIONS = (".surf.gii", ".label.gii", ".dlabel.nii", ".dconn.nii", ".pconn.nii", ".ptseries.nii")
+OPTIONS = ("task", "contrast", "space", "stat")
+
+
+def _walk(folder: str, pipeline: str, inside_participant: bool, depth: int) -> Iterator[tuple[str, str, str]]:
+    """Path, name and the folders above `sub-*`, for every map file of a participant."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name.endswith(MAP_ENDINGS):
+                if name.startswith("sub-"):
+                    yield entry.path, name, pipeline
+            elif depth and name[0] != "." and name not in SKIPPED_FOLDERS and entry.is_dir():
+                inside = inside_participant or name.startswith("sub-")
+                yield from _walk(entry.path, pipeline if inside else f"{pipeline}{name}/", inside, depth - 1)
+
+
+def _kinds(root: Path) -> list[tuple[Kind, list[MapFile]]]:
+    """Names are parsed once for each pattern that is left without the participant, not once for each file."""
+    kinds: dict[tuple[tuple[str, str], ...], list[MapFile]] = defaultdict(list)
+    parsed: dict[tuple[str, str], tuple[list[MapFile], str, str, str]] = {}
+    for path, name, pipeline in _walk(str(root), "", False, depth=7):
+        participant, _, rest = name.partition("_")
+        if (pipeline, rest) not in parsed:
+            entities = entities_of(rest)
+            session, hemi = entities.pop("ses", ""), entities.pop("hemi", "")
+            run = entities.pop("run", "") + entities.pop("dir", "")
+            if "taskcontrast" in entities:
+                entities["contrast"] = entities.pop("taskcontrast")
+            entities |= {"extension": entities["extension"].removesuffix(".gz"), "folder": pipeline}
+            parsed[pipeline, rest] = kinds[tuple(sorted(entities.items()))], session, run, hemi
+        files, session, run, hemi = parsed[pipeline, rest]
+        if not session and (at := path.rfind(f"{participant}{os.sep}ses-")) >= 0:
+            session = path[at + len(participant) + 5 :].partition(os.sep)[0]
+        files.append(MapFile(path, participant if rest else name.partition(".")[0], session, run, hemi))
+    return [(dict(kind), sorted(files)) for kind, files in sorted(kinds.items())]
+
+
+def _wanted(selection: Selection) -> Kind:
+    wanted = {key: value for key in OPTIONS if (value := getattr(selection, key))}
+    for item in selection.filter:
+        key, equals, value = item.partition("=")
+        if not equals:
+            raise UsageError(f"--filter takes ENTITY=VALUE, such as desc=smoothed, not {item!r}.")
+        wanted[key] = value.removesuffix(".gz")
+    return {key: value.removeprefix(f"{key}-") for key, value in wanted.items()}
+
+
+def _is_native(kind: Kind) -> bool:
+    own_surface = "space" not in kind and kind["extension"] == ".shape.gii"
+    return own_surface or kind.get("space") in NATIVE_SPACES
+
+
+def _is_map(kind: Kind) -> bool:
+    return kind["suffix"] not in NOT_MAPS and not kind["extension"].endswith(NOT_MAP_EXTENSIONS)
+
+
+def _nothing_found(root: Path, kinds: list[tuple[Kind, list[MapFile]]]) -> NoMatchError:
+    remedy = "For another layout give --maps 'PATTERN', such as '{subject}/stats/cope1.nii.gz'."
+    if not kinds:
+        return NoMatchError(f"{root} holds no brain maps with BIDS names (sub-*). {remedy}")
+    if series := next((files for kind, files in kinds if kind["suffix"] == "bold"), None):
+        return NoMatchError(
+            f"{root} holds time series, such as {Path(series[0].path).name}, but no contrast maps. "
+            f"Fit a first-level model first, with FitLins or nilearn for example. {remedy}"
+        )
+    suffixes = listing(sorted({kind["suffix"] for kind, _ in kinds}))
+    return NoMatchError(f"{root} holds no contrast or measure maps, only files ending in {suffixes}. {remedy}")
+
+
+def _ambiguity(root: Path, kinds: list[tuple[Kind, list[MapFile]]]) -> UsageError:
+    values = Counter(item for kind, _ in kinds for item in kind.items())
+    keys = sorted({key for (key, _), count in values.items() if count < len(kinds)})
+    lines = []
+    for kind, files in kinds[:30]:
+        words = [
+            f"--{key} {shlex.quote(kind[key])}"
+            if key in OPTIONS and key in kind
+            else "--filter " + shlex.quote(f"{key}={kind.get(key, '')}")
+            for key in keys
+        ]
+        lines.append(f"  {' '.join(words)}   ({len({file.participant for file in files})} participants)")
+    more = [f"  and {len(kinds) - 30} more"] if len(kinds) > 30 else []
+    return UsageError("\n".join([f"{root} holds {len(kinds)} kinds of map. Choose one by adding:", *lines, *more]))
+
+
+def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
+    """The files of the one kind of map that the selection leaves."""
+    everything = _kinds(root)
+    wanted = _wanted(selection)
+    kinds = [entry for entry in everything if "suffix" in wanted or _is_map(entry[0])]
+    if not kinds:
+        raise _nothing_found(root, everything)
+    for key, value in wanted.items():
+        there = sorted({kind[key] for kind, _ in kinds if kind.get(key)})
+        kinds = [entry for entry in kinds if entry[0].get(key, "") == value]
+        if not kinds:
+            others = f"There are: {listing(there, 20)}." if there else f"No map's name has a {key} entity."
+            raise NoMatchError(f"No map in {root} has {key}-{value}. {others}")
+
+    preferences: list[Callable[[Kind], bool]] = [
+        lambda kind: kind["suffix"] == "statmap",
+        lambda kind: not _is_native(kind),
+        lambda kind: kind.get("stat") == "effect",
+    ]
+    for preferred in preferences:
+        kinds = [entry for entry in kinds if preferred(entry[0])] or kinds
+    if _is_native(kinds[0][0]):
+        raise DataError(
+            f"{kinds[0][1][0].path} is on the participant's native mesh or grid, where elements do not correspond "
+            "between people. Resample the maps to a standard space such as fsaverage, fsLR or MNI152."
+        )
+    # FitLins writes each run's map and their combination to different folders.
+    if all(kind | {"folder": ""} == kinds[0][0] | {"folder": ""} for kind, _ in kinds):
+        kinds = [entry for entry in kinds if not any(file.run for file in entry[1])] or kinds
+    if len(kinds) > 1:
+        raise _ambiguity(root, kinds)
+    return kinds[0][1]

@@ -1,0 +1,42 @@
+"""Rows that are not independent: relatives, repeated visits and copies of one map."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from neuropvs.cohort.records import Entry
+from neuropvs.errors import DataError
+from neuropvs.evaluation.folds import label_codes
+
+
+def find_copies(entries: Sequence[Entry], names: Sequence[str], targets: pd.DataFrame) -> dict[int, str]:
+    """The rows to drop because an earlier row has the same map and the same targets, each with its reason."""
+    rows_with = defaultdict(list)
+    for row, entry in enumerate(entries):
+        rows_with[entry.digest].append(row)
+    copies, conflicts = {}, []
+    for first, *others in rows_with.values():
+        for row in others:
+            copies[row] = f"duplicate: identical to {names[first]}"
+            if (targets.iloc[first] != targets.iloc[row]).any():
+                conflicts.append(f"  {names[first]} and {names[row]}")
+    if conflicts:
+        raise DataError(
+            "These have identical brain data but different targets, so one of each pair is mislabelled. "
+            "Correct or remove it:\n" + "\n".join(conflicts)
+        )
+    return copies
+
+
+def families_of(*labelings: Any) -> np.ndarray:
+    """One code for each set of rows that any of the labelings ties together."""
+    n_rows = len(labelings[0])
+    links = sparse.hstack(
+        [sparse.csr_array((np.ones(n_rows), (np.arange(n_rows), label_codes(labels, n_rows)))) for labels in labelings]
+    )
+    return connected_components(sparse.block_array([[None, links], [links.T, None]]), directed=False)[1][:n_rows]

@@ -1,0 +1,202 @@
+"""Behavioural tables, joined to visits by ID and never by order."""
+
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.cohort.cells import Cell, CellReader, categories, category_key, number_in
+from neuropvs.cohort.identity import Roster, label_of, session_key
+from neuropvs.cohort.visits import Visit
+from neuropvs.errors import DataError, UsageError, listing
+from neuropvs.formats.tables import TextTable, column_key, read_table
+
+log = logging.getLogger(__name__)
+
+ID_COLUMNS = ("participant_id", "src_subject_id", "subjectkey", "Subject")
+VISIT_COLUMNS = ("session_id", "eventname")
+TABLE_ENDINGS = (".tsv", ".csv", ".xlsx", ".parquet")
+
+
+def default_tables(root: Path) -> list[Path]:
+    """The tables of `root`, and of the dataset that it is derived from."""
+    root = root.absolute()
+    datasets = [root]
+    derivatives = next((folder for folder in (root, *root.parents[:3]) if folder.name == "derivatives"), None)
+    if root.name.startswith("node-"):
+        datasets.append(root.parent)
+    if derivatives is not None:
+        datasets.append(derivatives.parent)
+    patterns = ("participants.*", "sessions.tsv", "phenotype/*", "sub-*/sub-*_sessions.tsv")
+    found = [path for dataset in datasets for pattern in patterns for path in sorted(dataset.glob(pattern))]
+    return [path for path in found if path.suffix in TABLE_ENDINGS and path.name[0] not in ".~"]
+
+
+class KeyedTable:
+    """A table whose rows each have a participant and, perhaps, a visit."""
+
+    def __init__(self, path: Path, id_column: str | None, first_column_is_id: bool = False) -> None:
+        names = [*([id_column] if id_column else []), *ID_COLUMNS]
+        self.text = text = read_table(path, {column_key(name) for name in (*names, *VISIT_COLUMNS)})
+        id_at = next(
+            (place for name in names if (place := text.find(name)) is not None), 0 if first_column_is_id else None
+        )
+        visit_at = next((place for name in VISIT_COLUMNS if (place := text.find(name)) is not None), None)
+        owner = (
+            path.name.removesuffix("_sessions.tsv") if path.name.startswith("sub-") and visit_at is not None else None
+        )
+        if id_at is None and owner is None:
+            raise DataError(
+                f"{path} has no ID column ({', '.join(names)}); its columns are {listing(text.header)}. "
+                "Name one with --id-column, or add one: rows are never matched to maps by their order."
+            )
+        self.key_columns = {id_at, visit_at}
+        self.has_visits = visit_at is not None
+        self.keys = {
+            number: (str(owner) if id_at is None else row[id_at], "" if visit_at is None else row[visit_at])
+            for number, row in text.rows.items()
+        }
+        # NDA puts a description of each column under the header.
+        if self.keys and len(next(iter(self.keys.values()))[0].split()) > 3:
+            del self.keys[next(iter(self.keys))]
+        self.keys = {number: key for number, key in self.keys.items() if key[0]}
+
+
+class Phenotype:
+    """Columns aligned with `visits`. Only rows that belong to a visit are ever interpreted."""
+
+    def __init__(
+        self,
+        tables: Sequence[KeyedTable],
+        visits: Sequence[Visit],
+        missing_values: Sequence[str],
+        sessions: Sequence[str],
+    ) -> None:
+        self.tables, self.visits, self.reader = tables, visits, CellReader(missing_values)
+        self._roster = Roster(visit.participant for visit in visits)
+        self._visits_of = defaultdict(list)
+        for place, visit in enumerate(visits):
+            self._visits_of[label_of(visit.participant)].append((place, session_key(visit.session)))
+        self._sessions = {session_key(session) for session in sessions}
+        self._strangers: list[tuple[KeyedTable, int]] = []
+        self._links = [list(self._link(table)) for table in tables]
+        self.has_row = np.zeros(len(visits), dtype=bool)
+        self.has_row[[place for links in self._links for place, _ in links]] = True
+
+    def _link(self, table: KeyedTable) -> Iterator[tuple[int, int]]:
+        """Pairs of a visit's place and one of its row numbers."""
+        labels = self._roster.match({participant for participant, _ in table.keys.values()}, table.text.path)
+        for number, (participant, session) in table.keys.items():
+            key = "" if self.reader.is_missing(session) else session_key(session)
+            if key and self._sessions and key not in self._sessions:
+                continue
+            if participant not in labels:
+                self._strangers.append((table, number))
+                continue
+            for place, own in self._visits_of[labels[participant]]:
+                if not key or not own or key == own:
+                    yield place, number
+
+    def check_any_row(self) -> None:
+        if self.tables and not self.has_row.any():
+            theirs = (" ".join(filter(None, key)) for key in self.tables[0].keys.values())
+            ours = (" ".join(filter(None, (visit.participant, visit.session))) for visit in self.visits)
+            raise DataError(
+                f"No ID in {self.tables[0].text.path} matches the brain data. The table has {listing(theirs, 3) or 'no rows'}; "
+                f"the brain data have {listing(ours, 3)}. Check --id-column, and what {{subject}} takes in --maps."
+            )
+
+    def has(self, name: str) -> bool:
+        return any(table.text.find(name) is not None for table in self.tables)
+
+    def names(self) -> list[str]:
+        headers = (
+            name
+            for table in self.tables
+            for place, name in enumerate(table.text.header)
+            if place not in table.key_columns
+        )
+        return list({column_key(name): name for name in headers if name}.values())
+
+    def without_maps(self, name: str) -> list[str]:
+        """Participants who have a value in this column but no brain data."""
+        found = {}
+        for table, number in self._strangers:
+            place = table.text.find(name)
+            if place is not None and not self.reader.is_missing(table.text.rows[number][place]):
+                found[label_of(table.keys[number][0])] = table.keys[number][0]
+        return list(found.values())
+
+    def cells(self, name: str) -> list[Cell | None]:
+        """Each visit's cell. A row for that very visit comes before one for the participant as a whole."""
+        if not self.has(name):
+            known = self.names()
+            close = get_close_matches(name, known, n=5)
+            hint = f"Did you mean {listing(close)}?" if close else f"The columns are {listing(known, 20)}."
+            raise UsageError(f"No column {name!r} in {listing((table.text.path for table in self.tables), 3)}. {hint}")
+        levels: list[list[Cell | None]] = [[None] * len(self.visits) for _ in range(2)]
+        for table, links in zip(self.tables, self._links, strict=True):
+            column, cells = table.text.find(name), levels[table.has_visits]
+            for place, number in links if column is not None else ():
+                cell = Cell(table.text.rows[number][column or 0], table.text, number)
+                if self.reader.is_missing(cell.text):
+                    continue
+                if (other := cells[place]) is not None:
+                    self._check_agreement(name, self.visits[place], other, cell, table.has_visits)
+                cells[place] = cell
+        return [specific or general for general, specific in zip(*levels, strict=True)]
+
+    def _check_agreement(self, name: str, visit: Visit, first: Cell, second: Cell, has_visits: bool) -> None:
+        number = number_in(first, name)
+        if category_key(first.text) == category_key(second.text) or (
+            number is not None and number == number_in(second, name)
+        ):
+            return
+        remedy = (
+            "Remove the duplicate that is wrong." if first.table is second.table else "Choose tables with --phenotype."
+        )
+        if has_visits and not visit.session:
+            remedy = "If these are different visits, choose one with --session."
+        raise DataError(
+            f"{visit.participant} has conflicting duplicate values: {first.text!r} in {first.place(name)} and "
+            f"{second.text!r} in {second.place(name)}. {remedy}"
+        )
+
+    def labels(self, name: str) -> pd.Categorical:
+        """A column of names, such as sites or families."""
+        return categories(self.cells(name))
+
+    def column(self, name: str, categorical: bool = False) -> Any:
+        """Numbers, or categories if the column is words or is declared so."""
+        cells = self.cells(name)
+        if categorical:
+            codes = pd.to_numeric(pd.Series([cell.text if cell else None for cell in cells]), errors="coerce")
+            self.reader.check_codes(name, cells, codes.to_numpy(dtype=float))
+            return categories(cells)
+        if (numbers := self.reader.numbers(name, cells)) is not None:
+            return numbers
+        levels = categories(cells)
+        with_digits = sum(any(map(str.isdigit, level)) for level in levels.categories)
+        if len(levels.categories) > max(8, levels.notna().sum() / 3) or with_digits > 30:
+            cell = next(cell for cell in cells if cell)
+            raise DataError(
+                f"{cell.place(name)}: {cell.text!r} is not a number, and the column has {len(levels.categories)} "
+                "different values. Write plain numbers or, if these are categories, list the column in --categorical."
+            )
+        return levels
+
+    def column_or_text(self, name: str) -> Any:
+        """For columns that nobody asked for: one that cannot be read safely stays text, and stops nothing."""
+        try:
+            return self.column(name)
+        except DataError as error:
+            log.debug("%s", error)
+        with contextlib.suppress(DataError):
+            return np.array([cell.text if cell else None for cell in self.cells(name)], dtype=object)
+        return None

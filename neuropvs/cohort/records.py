@@ -1,0 +1,70 @@
+"""One visit's map with its zeros left out. A lesion mask of 4 million voxels takes a few kilobytes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import xxhash
+
+
+class Record(NamedTuple):
+    edges: np.ndarray  # int32: the start and the stop of each stretch of stored elements
+    values: np.ndarray  # float32; NaN is missing
+
+    @classmethod
+    def of(cls, values: np.ndarray, zeros_are_data: bool) -> "Record":
+        stored = np.zeros(len(values) + 2, dtype=bool)
+        inside = np.not_equal(values, 0, out=stored[1:-1])
+        with np.errstate(over="ignore"):
+            kept = values[inside].astype(np.float32, copy=False)
+        if not (finite := np.isfinite(kept)).all():
+            if zeros_are_data:
+                kept[~finite] = np.nan
+            else:
+                inside[inside.copy()], kept = finite, kept[finite]
+        return cls(np.flatnonzero(stored[1:] != stored[:-1]).astype(np.int32), kept)
+
+    def dense(self, size: int, zeros_are_data: bool) -> np.ndarray:
+        stored = np.repeat(np.arange(len(self.edges) + 1) % 2 == 1, np.diff(self.edges, prepend=0, append=size))
+        values = np.full(size, 0 if zeros_are_data else np.nan, dtype=np.float32)
+        values[stored] = self.values
+        return values
+
+    def load(self) -> "Record":
+        return self
+
+    @property
+    def digest(self) -> str:
+        digest = xxhash.xxh3_128(self.edges.data)
+        digest.update(self.values.data)
+        return digest.hexdigest()
+
+    @property
+    def scale(self) -> float:
+        """The mean size of the stored values; 0 for an empty map."""
+        sizes = np.abs(self.values)
+        total = float(sizes.sum())
+        if not np.isfinite(total):
+            sizes = sizes[np.isfinite(sizes)]
+            total = float(sizes.sum(dtype=float))
+        return total / max(len(sizes), 1)
+
+
+class Loadable(Protocol):
+    def load(self) -> Record: ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A visit's record, in memory or in the work folder, with what is known of it without loading it."""
+
+    source: Loadable
+    digest: str
+    scale: float
+    problem: str = ""  # why it cannot be used
+    flag: str = ""  # why it deserves a look
+
+    @classmethod
+    def of(cls, record: Record, problem: str = "", flag: str = "") -> "Entry":
+        scale = record.scale
+        return cls(record, record.digest, scale, problem or ("" if scale else "empty map"), flag)

@@ -1,0 +1,64 @@
+"""Which maps and which columns make up a cohort. The docstrings are also the command line's help."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    task: str | None = None
+    """The task entity."""
+    contrast: str | None = None
+    """The contrast entity."""
+    space: str | None = None
+    """The space entity. With --maps, it names the maps' space."""
+    stat: str | None = None
+    """The stat entity; effect is preferred. With --maps, it names the maps' statistic."""
+    session: tuple[str, ...] = ()
+    """Use only these visits. Otherwise each visit is a row."""
+    participant_label: tuple[str, ...] = ()
+    """Use only these participants."""
+    filter: tuple[str, ...] = ()
+    """Any other entities, as ENTITY=VALUE."""
+    maps: str | None = None
+    """For other layouts: a pattern relative to INPUT with {subject}, and optionally {hemi}, {session}, {run} and *."""
+    map_name: str | None = None
+    """One of several maps in each file: its name, a pattern with *, or words from the name."""
+    mask: tuple[Path, ...] = ()
+    """Use only where this map is not 0. For GIfTI, give a file for each hemisphere."""
+    mesh: str | None = None
+    """The surfaces' mesh and vertex order, such as fsaverage5 or fsLR32k, when their names do not say."""
+    zeros: Literal["data", "missing"] | None = None
+    """What an exact 0 means. By default it is data in masks, and missing in continuous maps."""
+    smooth: float | None = None
+    """Smooth by this FWHM in mm, along the surface or within the mask."""
+    resample: str | None = None
+    """Resample surfaces to this mesh, after smoothing."""
+    region_table: tuple[Path, ...] = ()
+    """Tables of regional values, in place of maps."""
+    region_names: Path | None = None
+    """A table with the columns 'column' and 'region', for region tables whose names are not FreeSurfer's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    phenotype: tuple[Path, ...] = ()
+    """Behavioural tables. By default: participants.tsv, phenotype/ and sessions tables of INPUT or its parent."""
+    id_column: str | None = None
+    """The tables' ID column, when it has an unusual name."""
+    missing_values: tuple[str, ...] = ()
+    """Codes for missing values, such as -999. The word none declares that such numbers are data."""
+    covariates: tuple[str, ...] = ()
+    """Columns to remove from both the maps and the target."""
+    categorical: tuple[str, ...] = ()
+    """Covariates whose numbers are category codes."""
+    family: str | None = None
+    """The family column. family_id, rel_family_id and ab_g_stc__design_id__fam are used without being asked for."""
+    site: str | None = None
+    """The site column: a categorical covariate that also confines permutations."""
+
+
+def locate(path: Path, root: Path) -> Path:
+    """A file that the user named, relative to the current folder or else to INPUT."""
+    return path if path.exists() or not (root / path).exists() else root / path

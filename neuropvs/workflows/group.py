@@ -1,0 +1,186 @@
+"""The group level: check everything that can be checked, then run each analysis and save each result."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neuropvs import __version__
+from neuropvs.cohort.loading import Source, describe_exclusions, open_brain_data
+from neuropvs.cohort.selection import locate
+from neuropvs.errors import DataError
+from neuropvs.evaluation.targets import Target
+from neuropvs.formats.tables import write_table
+from neuropvs.runtime.files import fingerprint, stamp
+from neuropvs.workflows.options import Options
+from neuropvs.workflows.output import Output, json_text, write_whole
+from neuropvs.workflows.session import open_output, session
+from neuropvs.workflows.study import Result, Study
+from neuropvs.workflows.targets import Targets
+
+log = logging.getLogger(__name__)
+
+FEWEST_PARTICIPANTS = 10
+SEX_COLUMNS = ("sex", "gender")
+NO_TARGET = "cohort"
+
+
+def _check_size(n_rows: int, exclusions: pd.DataFrame) -> None:
+    if n_rows < FEWEST_PARTICIPANTS:
+        raise DataError(
+            f"Too few participants: {describe_exclusions(n_rows, exclusions)} At least {FEWEST_PARTICIPANTS} are needed."
+        )
+
+
+def _sharing_rows(source: Source, targets: Targets) -> list[list[str]]:
+    """Targets that the same participants have share a matrix. No target loses participants to another's gaps."""
+    batches = defaultdict(list)
+    for name in targets.names:
+        reasons = source.reasons(targets.columns(name))
+        included = (reasons == "").to_numpy()
+        _check_size(int(included.sum()), source.exclusions(reasons, ()))
+        targets.make(name, source.table[included])
+        batches[included.tobytes()].append(name)
+    return list(batches.values())
+
+
+def _settings(options: Options) -> dict[str, Any]:
+    """The options that can change a result."""
+    parts = options.selection, options.columns, options.design, options.methods
+    return {name: value for part in parts for name, value in asdict(part).items()}
+
+
+def _inputs(options: Options, source: Source) -> list[tuple[str | int, ...]]:
+    methods = options.methods
+    named = [*methods.atlas, *methods.compare_map, *filter(None, [methods.factor_model, methods.model])]
+    pairs = [
+        Path(path).with_suffix(ending)
+        for path in source.paths
+        if path.endswith((".img", ".hdr"))
+        for ending in (".img", ".hdr", ".mat")
+    ]
+    return [stamp(path) for path in (*source.paths, *pairs, *(locate(path, options.input) for path in named))]
+
+
+def _describe(study: Study) -> dict[str, Any]:
+    source, sample = study.source, study.sample
+    return {
+        "n": len(sample.table),
+        "n_participants": sample.table["participant_id"].nunique(),
+        "n_families": len(np.unique(sample.families)),
+        "family_column": source.family,
+        "site_column": source.site,
+        "covariates": source.covariates,
+        "format": sample.space.format,
+        "space": sample.space.name,
+        "mesh": sample.space.mesh,
+        "layout": str(sample.space),
+        "n_elements": sample.space.size,
+        "statistic": source.brain.statistic,
+        "masks": source.brain.are_masks,
+        "zeros": "data" if sample.zeros_are_data else "missing",
+    }
+
+
+def _participants(study: Study, checks: pd.DataFrame) -> pd.DataFrame:
+    """Who is in, with what the report groups by."""
+    source, table = study.source, checks.assign(family=study.sample.families + 1)
+    if source.site:
+        table["site"] = study.sites
+    if sex := next(filter(source.phenotype.has, SEX_COLUMNS), None):
+        everyone = source.table[source.identity].assign(sex=source.phenotype.column_or_text(sex))
+        table = table.merge(everyone, how="left", on=source.identity)
+    return table
+
+
+def _save(output: Output, study: Study, analysis: str, result: Result, run: str) -> None:
+    record = {
+        "analysis": analysis,
+        "target": result.target,
+        "run": run,
+        "options": _settings(study.options),
+        "cohort": _describe(study),
+        "summary": result.summary,
+    }
+    exclusions = pd.concat([study.sample.exclusions, *([] if result.dropped is None else [result.dropped])])
+    tables = result.tables | {"exclusions": exclusions, "included": _participants(study, result.checks)}
+    with output.publish(output.result_folder(result.target, analysis), record) as folder:
+        for stem, table in tables.items():
+            write_table(table, folder / f"{stem}.tsv")
+        for write in result.writers:
+            write(folder)
+
+
+def _workflow(analysis: str) -> Any:
+    """Each analysis's module has `check(options, space)` and `run(study, targets)`, and is imported only if used."""
+    return import_module(f"neuropvs.workflows.{analysis}")
+
+
+def _analyse(
+    options: Options, source: Source, targets: Targets, names: Sequence[str], pending: set[tuple[str, str]]
+) -> Iterator[tuple[Study, str, Result]]:
+    sample = source.sample([column for name in names if name in targets.names for column in targets.columns(name)])
+    _check_size(len(sample.table), sample.exclusions)
+    study = Study(options, source, sample)
+    for analysis in dict.fromkeys(analysis for analysis in (*options.analyses, "reference")):
+        wanted = [name for name in names if (name, analysis) in pending]
+        made: list[Target] = [targets.make(name, sample.table) for name in wanted if name in targets.names]
+        for result in _workflow(analysis).run(study, made) if wanted else ():
+            yield study, analysis, result
+
+
+def run_group(options: Options) -> list[Path]:
+    """Run the analyses, and return the folders of their results."""
+    with session(options) as start_writing:
+        output, targets = open_output(options), Targets(options)
+        work_dir = None if options.running.dry_run else options.work_dir
+        if options.methods.model:
+            brain = _workflow("validation").open_for_model(options, work_dir)
+        else:
+            brain = open_brain_data(options.input, options.selection, options.columns, work_dir)
+        outcomes = list(dict.fromkeys(column for name in targets.names for column in targets.columns(name)))
+        source = Source(options.input, options.selection, options.columns, outcomes, brain)
+        batches = _sharing_rows(source, targets) or [[NO_TARGET]]
+        analyses = options.analyses if targets.names else ("reference",)
+        if options.running.dry_run:
+            for analysis in analyses:
+                _workflow(analysis).check(options, brain.space)
+            _workflow("dry_run").describe(options, source, targets)
+            return []
+
+        inputs = _inputs(options, source)
+        run = fingerprint(_settings(options), inputs)
+        folders = {
+            (name, analysis): output.result_folder(name, analysis)
+            for names in batches
+            for name in names
+            for analysis in analyses
+        }
+        pending = {key for key, folder in folders.items() if not output.is_resumable(folder, run)}
+        start_writing(output)
+        if len(pending) < len(folders):
+            log.info("Resuming: %d of %d results are finished.", len(folders) - len(pending), len(folders))
+        for analysis in analyses:
+            _workflow(analysis).check(options, brain.space)
+        for names in batches:
+            if any(name in names for name, _ in pending):
+                for study, analysis, result in _analyse(options, source, targets, names, pending):
+                    output.run_record(run).unlink(missing_ok=True)
+                    _save(output, study, analysis, result, run)
+        with output.locked():
+            output.gather_exclusions()
+        record = {
+            "version": __version__,
+            "input": options.input.absolute(),
+            "options": _settings(options),
+            "running": asdict(options.running),
+        }
+        files = [dict(zip(("path", "bytes", "modified_ns"), entry, strict=False)) for entry in inputs]
+        write_whole(output.run_record(run), json_text(record | {"inputs": files}))
+    return list(folders.values())

@@ -1,0 +1,194 @@
+"""The output folder: what is called what, and how a result comes to be there whole or not at all."""
+
+import errno
+import json
+import logging
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+from filelock import FileLock
+
+from neuropvs import __version__
+from neuropvs.errors import CannotCreateError, UsageError
+from neuropvs.formats.tables import write_table
+from neuropvs.runtime.files import whole_file
+
+RECORD = "run.json"
+RECORD_VERSION = 1
+ROOT_FILES = ("dataset_description.json", ".bidsignore", "report.html", "exclusions.tsv", "scores.tsv", "README")
+BIDSIGNORE = "group\nlogs\nwork\nfigures\nreport.html\nexclusions.tsv\nscores.tsv\n*.npz\n*_statmap.*\nsub-*\n"
+
+
+def safe_name(text: str) -> str:
+    """A file name for a user's text. One that had to change gets a checksum, so that two never collide."""
+    safe = re.sub(r"[^\w.+-]", "_", text).strip(".-")[:60]
+    return safe if safe == text else f"{safe}-{xxhash.xxh32_hexdigest(text.encode())}".lstrip("-")
+
+
+def json_text(content: Any) -> str:
+    def plain(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+    # Reading it back turns NaN, which JSON lacks, into null.
+    content = json.loads(json.dumps(content, default=plain), parse_constant=lambda _: None)
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+def write_whole(path: Path, text: str) -> None:
+    with whole_file(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads((folder / RECORD).read_text(encoding="utf-8")))
+    except (OSError, ValueError):
+        return None
+
+
+def check_apart(input_folder: Path, folder: Path) -> None:
+    """INPUT is never written to. Its derivatives folder is where BIDS puts outputs, so that one may be."""
+    source, place = input_folder.resolve(), folder.resolve()
+    if place.is_relative_to(source) and source / "derivatives" not in place.parents:
+        raise UsageError(
+            f"{folder} lies within INPUT, which is never written to. Choose a folder outside {input_folder}."
+        )
+
+
+class Output:
+    def __init__(self, folder: Path, overwrite: bool) -> None:
+        self.folder, self.overwrite = folder, overwrite
+        self.logs = folder / "logs"
+        if folder.exists() and not folder.is_dir():
+            raise CannotCreateError(f"OUTPUT must be a folder, but {folder} is a file.")
+        taken = [name for name in ROOT_FILES if (folder / name).exists()]
+        if taken and not self._is_ours():
+            raise CannotCreateError(f"{folder} holds {taken[0]}, which neuropvs did not write. Choose another OUTPUT.")
+
+    def _is_ours(self) -> bool:
+        try:
+            description = json.loads((self.folder / "dataset_description.json").read_text(encoding="utf-8"))
+            return bool(description["Name"] == "neuropvs results")
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+    def create(self) -> None:
+        try:
+            self.logs.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise CannotCreateError(
+                f"{self.folder} cannot be created: {error.strerror}. Choose another OUTPUT."
+            ) from None
+        description = {
+            "Name": "neuropvs results",
+            "BIDSVersion": "1.10.0",
+            "DatasetType": "derivative",
+            "GeneratedBy": [{"Name": "neuropvs", "Version": __version__}],
+        }
+        readme = "Results of neuropvs. Open report.html; the tables and maps are under group/ and sub-*/.\n"
+        for name, text in {
+            "dataset_description.json": json_text(description),
+            ".bidsignore": BIDSIGNORE,
+            "README": readme,
+        }.items():
+            if not (self.folder / name).exists():
+                write_whole(self.folder / name, text)
+
+    @contextmanager
+    def logging(self, earlier: list[logging.LogRecord]) -> Iterator[None]:
+        """Copy the log to a file, beginning with the lines from before the folder existed."""
+        name = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}.log"
+        handler = logging.FileHandler(self.logs / name, encoding="utf-8")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        for line in earlier:
+            handler.handle(line)
+        logging.getLogger("neuropvs").addHandler(handler)
+        try:
+            yield
+        finally:
+            logging.getLogger("neuropvs").removeHandler(handler)
+            handler.close()
+
+    def locked(self) -> FileLock:
+        """Runs may share an OUTPUT, and take turns to write."""
+        return FileLock(self.logs / ".lock")
+
+    def result_folder(self, target: str, analysis: str) -> Path:
+        return self.folder / "group" / safe_name(target) / analysis
+
+    def run_record(self, run: str) -> Path:
+        """Written last, so its absence marks a run that was cut short."""
+        return self.logs / f"run-{run[:16]}.json"
+
+    def is_resumable(self, folder: Path, run: str) -> bool:
+        """Whether this very run finished that result before it was cut short. Raises if it may not be replaced."""
+        record = read_record(folder)
+        if record is None:
+            return False
+        whole = all((folder / name).exists() for name in record.get("files", ()))
+        if whole and record.get("run") == run and not self.run_record(run).exists():
+            return True
+        if not self.overwrite:
+            raise CannotCreateError(f"{folder} holds finished results. Add --overwrite, or choose another OUTPUT.")
+        return False
+
+    @contextmanager
+    def publish(self, folder: Path, record: dict[str, Any]) -> Iterator[Path]:
+        """Yield a draft folder. When all is written, it takes the place of `folder` in one step."""
+        draft, old = self.folder / ".unfinished", self.folder / ".replaced"
+        with self.locked():
+            try:
+                for leftover in (draft, old):
+                    shutil.rmtree(leftover, ignore_errors=True)
+                draft.mkdir()
+                yield draft
+                files = sorted(path.name for path in draft.iterdir())
+                content = {"format_version": RECORD_VERSION, "version": __version__, **record, "files": files}
+                (draft / RECORD).write_text(json_text(content), encoding="utf-8")
+                self.is_resumable(folder, record["run"])
+                self._replace(draft, folder, old)
+            finally:
+                for leftover in (draft, old):
+                    shutil.rmtree(leftover, ignore_errors=True)
+
+    def _replace(self, draft: Path, folder: Path, old: Path) -> None:
+        record = read_record(folder)
+        ours = {RECORD, *record.get("files", ())} if record else set()
+        present = {path.name for path in folder.iterdir()} if folder.exists() else set()
+        new = sorted((path.name for path in draft.iterdir()), key=RECORD.__eq__)
+        if clash := sorted((present - ours) & set(new)):
+            raise CannotCreateError(f"{folder / clash[0]} was not written by neuropvs, so it is not replaced. Move it.")
+        if present <= ours:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            if folder.exists():
+                folder.rename(old)
+            draft.rename(folder)
+            return
+        # The user's own files stay where they are. Until the last move, the record marks the result as incomplete.
+        write_whole(folder / RECORD, json_text({"files": sorted({*ours, *new, "(incomplete)"})}))
+        for name in (present & ours) - {RECORD}:
+            (folder / name).unlink()
+        for name in new:
+            (draft / name).replace(folder / name)
+
+    def gather_exclusions(self) -> None:
+        """The root table lists who is missing from any result in this folder, and from which."""
+        tables = []
+        for path in sorted([*self.folder.glob("group/*/*/exclusions.tsv"), *self.logs.glob("exclusions.tsv")]):
+            record = read_record(path.parent) or {}
+            result = f"{record['target']}/{record['analysis']}" if "target" in record else "participant"
+            tables.append(pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False).assign(results=result))
+        table = pd.concat([pd.DataFrame(columns=["participant_id", "reason", "results"]), *tables]).fillna("n/a")
+        keys = [name for name in table if name != "results"]
+        with whole_file(self.folder / "exclusions.tsv") as temporary:
+            write_table(table.groupby(keys, sort=False, as_index=False)["results"].agg(", ".join), temporary)

@@ -1,0 +1,66 @@
+"""--analysis pvs"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.brain import Space
+from neuropvs.evaluation.targets import Target
+from neuropvs.pvs.cross_validation import TargetResult, Validation
+from neuropvs.pvs.methods import PAPER_METHODS, methods_named
+from neuropvs.workflows.options import Options
+from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
+from neuropvs.workflows.study import Result, Study
+from neuropvs.workflows.targets import factor_tables
+
+MEANINGS = {
+    "weight": "The score's weight: the change in the predicted target for one unit of the map. Fitted to everyone.",
+    "pattern": "The covariance of the map with the score (Haufe et al. 2014). Unlike weights, it shows where the signal is.",
+    "stability": "The share of cross-validation folds in which the weight has the sign of the final weight.",
+}
+
+
+def check(options: Options, space: Space) -> None:
+    """Any Space will do."""
+
+
+def _result(study: Study, found: TargetResult) -> Result:
+    cohort, name = study.cohort, found.target.name
+    maps = [
+        StatMap(method, statistic, values, MEANINGS[statistic])
+        for method, final in found.final.items()
+        for statistic, values in zip(MEANINGS, (final.coef, final.pattern, final.stability), strict=True)
+    ]
+    tables, summary = factor_tables(found.target, np.arange(len(cohort.table)))
+    tables |= {
+        "performance": found.assessment.performance,
+        "comparisons": found.assessment.comparisons,
+        "predictions": study.identified(found.predictions),
+        "standardised_scores": study.identified(found.standardised_scores),
+    }
+    if cohort.space.format == "table":
+        columns = {f"{item.method}_{item.statistic}": item.values for item in maps}
+        tables["weights"] = pd.DataFrame({"region": region_names(cohort.space), **columns})
+    summary |= {
+        "levels": found.target.levels,
+        "n_features": cohort.space.size,
+        "n_folds": int(found.predictions["fold"].max()),
+        "signal_fraction": found.signal_fraction,
+        "tested_method": found.tested_method,
+        "signal": bool(found.assessment.performance["signal"].any()),
+    }
+    writers = [partial(write_statmaps, items=maps, space=cohort.space, target=name)]
+    return Result(name, summary, tables, cohort.checks, writers)
+
+
+def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
+    design, cohort = study.options.design, study.cohort
+    validation = Validation(
+        cohort.data, study.covariates, cohort.families, study.sites, design.folds, design.cv, design.seed
+    )
+    for found in validation.run(
+        targets, methods_named(study.options.methods.pvs_methods or PAPER_METHODS), cohort.table.index
+    ):
+        yield _result(study, found)

@@ -1,0 +1,50 @@
+"""What surrounds every run: the thread budget, the cluster and the log."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from logging.handlers import BufferingHandler
+
+from neuropvs import __version__
+from neuropvs.errors import CannotCreateError, NeuropvsError
+from neuropvs.runtime.cluster import on_cluster
+from neuropvs.runtime.threads import usable_cores, use_threads
+from neuropvs.workflows.options import Options
+from neuropvs.workflows.output import Output, check_apart
+
+log = logging.getLogger("neuropvs")
+
+
+def open_output(options: Options) -> Output:
+    for folder in (options.output, options.work_dir):
+        check_apart(options.input, folder)
+    if options.work_dir.exists() and not options.work_dir.is_dir():
+        raise CannotCreateError(f"The work folder {options.work_dir} is a file. Choose another with --work-dir.")
+    return Output(options.output, options.running.overwrite)
+
+
+@contextmanager
+def session(options: Options) -> Iterator[Callable[[Output], None]]:
+    """Yield the function that creates OUTPUT. A mistake found before it is called leaves nothing behind."""
+    earlier = BufferingHandler(capacity=sys.maxsize)
+    n_threads = options.running.n_jobs or usable_cores()
+    with ExitStack() as stack:
+
+        def start_writing(output: Output) -> None:
+            if options.running.scheduler:
+                stack.enter_context(on_cluster(options.running.scheduler))
+            output.create()
+            stack.enter_context(output.logging(earlier.buffer))
+            log.removeHandler(earlier)
+
+        log.addHandler(earlier)
+        stack.callback(log.removeHandler, earlier)
+        stack.enter_context(use_threads(n_threads))
+        log.debug("neuropvs %s on %d threads: %s", __version__, n_threads, shlex.join(sys.argv[1:]))
+        try:
+            yield start_writing
+        except NeuropvsError as error:
+            log.debug("Stopped: %s", error)
+            raise

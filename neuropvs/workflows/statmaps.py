@@ -1,0 +1,84 @@
+"""Results written back to the brain, each with a sidecar that says what its values mean."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from neuropvs import anatomy
+from neuropvs.brain import BrainMap, Regions, Space, Surface
+from neuropvs.formats import EXTENSIONS, cifti, write_map
+from neuropvs.runtime.threads import map_threads
+from neuropvs.workflows.output import json_text, safe_name
+
+
+class StatMap(NamedTuple):
+    method: str
+    statistic: str
+    values: np.ndarray
+    meaning: str
+
+
+def region_names(space: Space) -> list[str]:
+    """The name of each kept element of a Space of regions."""
+    names = [name for part in space.parts if isinstance(part, Regions) for name in part.names]
+    return [names[position] for position in space.positions]
+
+
+@cache
+def _display_atlas(space_name: str) -> anatomy.Atlas:
+    return anatomy.bundled_atlas(anatomy.standard_space(space_name))
+
+
+def atlas_for_table(names: Iterable[str]) -> anatomy.Atlas | None:
+    """The bundled atlas on which to show regions that came as a table, if any of them is in it."""
+    known = set(names) & set(anatomy.REGION_NAMES)
+    only_cortex = all(name.startswith(("lh_", "rh_")) for name in known)
+    return _display_atlas("fsaverage5" if only_cortex else "fsLR91k") if known else None
+
+
+def _stem(space: Space, item: StatMap) -> str:
+    hemi = (
+        "hemi-{hemi}_"
+        if space.format == "gifti" and all(isinstance(part, Surface) and part.hemi for part in space.parts)
+        else ""
+    )
+    label = f"space-{safe_name(space.name)}_" if space.name else ""
+    return f"{hemi}{label}desc-{item.method}_stat-{item.statistic}_statmap"
+
+
+def _write_one(folder: Path, item: StatMap, space: Space, atlas: anatomy.Atlas | None, target: str) -> None:
+    name, values = f"{item.method} {item.statistic}", item.values
+    if atlas is not None:
+        by_region = pd.Series(values, region_names(space), dtype=float).reindex(atlas.names)
+        space, values = atlas.space, atlas.paint(by_region.to_numpy()).values
+        if space.format == "cifti":
+            cifti.write_parcels(
+                by_region.to_dict(), atlas.labels, space, name, folder / f"{_stem(space, item)}.pscalar.nii"
+            )
+    if space.format == "nifti":
+        values = np.nan_to_num(values)
+    extension, blank = EXTENSIONS[space.format], "0" if space.format == "nifti" else "NaN"
+    sidecar = {
+        "Description": f"{item.meaning} Elements that were not analysed are {blank}.",
+        "Target": target,
+        "Method": item.method,
+        "Statistic": item.statistic,
+        **({"Mesh": space.mesh} if space.mesh else {}),
+    }
+    for path in write_map(BrainMap(values, space, name), folder / f"{_stem(space, item)}{extension}"):
+        path.with_name(path.name.replace(extension, ".json")).write_text(json_text(sidecar), encoding="utf-8")
+
+
+def write_statmaps(
+    folder: Path, items: Iterable[StatMap], space: Space, target: str, atlas: anatomy.Atlas | None = None
+) -> None:
+    """Write maps in the cohort's format. Regions are painted on `atlas`, or else on the bundled one."""
+    if space.format == "table":
+        atlas = atlas or atlas_for_table(region_names(space))
+        if atlas is None:
+            return
+    list(map_threads(lambda item: _write_one(folder, item, space, atlas, target), items))

@@ -1,0 +1,72 @@
+"""From the names after --target to what is predicted."""
+
+import tomllib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.cohort.selection import locate
+from neuropvs.errors import DataError, NeuropvsError, UsageError
+from neuropvs.evaluation.targets import Target, column_target
+from neuropvs.formats import reading
+from neuropvs.workflows.options import Options
+
+FACTOR = "g"
+
+
+class Targets:
+    """Plain columns, and the g-factor, which is fitted anew on each set of training rows."""
+
+    def __init__(self, options: Options) -> None:
+        self.names = list({name.casefold(): name for name in options.design.target}.values())
+        self._description: dict[str, Any] | None = None
+        if options.methods.factor_model is None:
+            return
+        if FACTOR not in self.names:
+            raise UsageError(f"--factor-model defines the target {FACTOR}. Add it to --target.")
+        path = locate(options.methods.factor_model, options.input)
+        with reading(path):
+            self._description = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        try:
+            self._tests = list(self._model().required_columns)
+        except NeuropvsError as error:
+            raise DataError(f"{path}: {error}") from None
+
+    def _model(self) -> Any:
+        from neuropvs.gfactor import GFactor
+
+        return GFactor.from_description(self._description or {})
+
+    def is_factor(self, name: str) -> bool:
+        return name == FACTOR and self._description is not None
+
+    def columns(self, name: str) -> list[str]:
+        return self._tests if self.is_factor(name) else [name]
+
+    def make(self, name: str, table: pd.DataFrame) -> Target:
+        if not self.is_factor(name):
+            return column_target(name, table[name].to_numpy(), len(table))
+        return Target(name, FactorScores(self._model(), table[self._tests]))
+
+
+class FactorScores:
+    """Every row's g, from a factor model of the training rows alone."""
+
+    def __init__(self, model: Any, tests: pd.DataFrame) -> None:
+        self.model, self.tests = model, tests
+
+    def __call__(self, train: np.ndarray) -> np.ndarray:
+        return np.asarray(self.model.fit(self.tests.iloc[train]).transform(self.tests)[FACTOR], dtype=float)
+
+
+def factor_tables(target: Target, train: np.ndarray) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """The factor model behind a target, if there is one: tables to save, and entries for the summary."""
+    if not isinstance(scores := target.values, FactorScores):
+        return {}, {}
+    scores(train)
+    fit = pd.DataFrame(
+        {"measure": list(scores.model.fit_measures_), "value": list(scores.model.fit_measures_.values())}
+    )
+    tables = {"factor_parameters": scores.model.parameters_, "factor_fit": fit}
+    return tables, {"factor_problems": list(scores.model.problems_)}
