@@ -30,9 +30,9 @@ TEST_ROWS = 10_000  # so that the test set adds little noise to a gap
 
 
 def exhaustive_forest(X: np.ndarray, y: np.ndarray, folds: list[Fold], levels: int, seed: int) -> object:
-    mtrys = np.unique(np.geomspace(1, X.shape[1], 3 * levels).round().astype(int)).tolist()
+    mtrys = np.unique(np.geomspace(1, X.shape[1], levels).round().astype(int)).tolist()
     sizes = np.arange(min(len(y), 2000), 1, -1)
-    table = score_forests(bin_features(X), y, folds, mtrys, sizes, min(80 * levels, search.N_TREES), seed)
+    table = score_forests(bin_features(X), y, folds, mtrys, sizes, search.N_TREES, seed)
     best = table.loc[table.rmse.idxmin()]
     return fit_forest(X, y, int(best.mtry), int(best.min_n), seed)
 
@@ -82,7 +82,8 @@ def problems(n_rows: int, n_features: int, seed: int) -> Iterator[tuple[str, np.
     )
     if folder := os.environ.get("NEUROPVS_TEST_DATA"):
         table = pd.read_csv(Path(folder) / "fcon1000" / "fcon1000.csv")
-        X = table.filter(regex="^[lr]h_[GSLP].*_thickness").to_numpy()
+        # Averaging the hemispheres halves the cost of the exhaustive searches.
+        X = sum(table.filter(regex=f"^{side}h_[GSLP].*_thickness").to_numpy() for side in "lr") / 2
         yield "fcon1000", X, table.age.to_numpy(), split_train_test(len(X), seed=seed)
 
 
@@ -109,9 +110,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=800, help="simulated training rows")
-    parser.add_argument("--features", type=int, default=40, help="simulated regions")
-    parser.add_argument("--levels", type=int, default=2, help="margins; also 3 mtrys and 80 trees a fold for each")
+    parser.add_argument("--rows", type=int, default=600, help="simulated training rows")
+    parser.add_argument("--features", type=int, default=30, help="simulated regions")
+    parser.add_argument("--levels", type=int, default=6, help="values of margin and of mtry")
     parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=list(ALGORITHMS))
     names = ["additive", "interaction", "fcon1000"]
     parser.add_argument("--data", nargs="+", choices=names, default=names)

@@ -197,7 +197,9 @@ def tune_xgboost(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search
     if search == "paper":
         best = _ranked(score(paper_candidates(X.shape[1], seed), folds, pilot=False))[0]
     else:
-        screened = _ranked(score(_first_pilots(40, *X.shape, seed), leading_folds(folds, SCREENING_ROWS), pilot=True))
+        screened = _ranked(
+            score(_first_pilots(40, len(X), X.shape[1], seed), leading_folds(folds, SCREENING_ROWS), pilot=True)
+        )
         folds = leading_folds(folds, DECIDING_ROWS)
         pilots = score([_spread_over(booster, PILOT_TREES) for booster in screened[:6]], folds, pilot=True)
         for _ in range(2):

@@ -23,7 +23,7 @@ from neuropvs.runtime.kernels import kernel
 from neuropvs.runtime.tasks import run_tasks
 
 TREES_PER_TASK = 20
-SCREENING_WORK = 50_000  # rows times trees, for one fold and mtry
+SCREENING_WORK = 75_000  # rows times trees, for one fold and mtry
 
 
 def _bootstrap_tree(data: Binned, y: np.ndarray, rows: np.ndarray, growth: Growth, rng: np.random.Generator) -> Tree:
@@ -108,11 +108,12 @@ def tune_forest(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search 
         best = tables[-1].loc[tables[-1].rmse.idxmin()]
     else:
         folds, sizes = leading_folds(folds, DECIDING_ROWS), _whole_numbers(smallest, largest, 1.25)
-        n_trees = int(np.clip(SCREENING_WORK // n_rows, 8, 50))
-        tables = [score_forests(data, y, folds, _whole_numbers(1, n_features, 2.2).tolist(), sizes, n_trees, seed)]
-        leaders = tables[0].groupby("mtry").rmse.min().nsmallest(3).index.tolist()
-        between = round(np.sqrt(leaders[0] * leaders[:2][-1]))
-        tables.append(score_forests(data, y, folds, sorted({*leaders, between}), sizes, 3 * n_trees, seed))
+        n_trees, mtrys = int(np.clip(SCREENING_WORK // n_rows, 8, 50)), _whole_numbers(1, n_features, 2.2).tolist()
+        tables = [score_forests(data, y, folds, mtrys, sizes, n_trees, seed)]
+        # So few trees give noisy scores, and the true ones vary smoothly with mtry.
+        surface = np.pad(tables[0].rmse.to_numpy().reshape(len(mtrys), -1), [(1, 1), (0, 0)], mode="edge")
+        centre = int((surface[:-2] + 2 * surface[1:-1] + surface[2:]).min(axis=1).argmin())
+        tables.append(score_forests(data, y, folds, mtrys[max(centre - 1, 0) : centre + 2], sizes, 4 * n_trees, seed))
         # Explaining a forest costs in proportion to its leaves.
         near = tables[-1][tables[-1].rmse <= NEAR_EQUAL * tables[-1].rmse.min()]
         best = near.sort_values(["min_n", "rmse"], ascending=[False, True]).iloc[0]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from neuropvs.errors import DataError
 from neuropvs.runtime.kernels import kernel
 
 N_BINS = 256
@@ -43,6 +44,8 @@ class Tree(NamedTuple):
 
 def bin_features(X: np.ndarray) -> Binned:
     """Each bin takes an equal share of a feature's distinct values, so a pile of zeros costs only one."""
+    if len(X) > MAX_ROWS:
+        raise DataError(f"Trees take at most {MAX_ROWS:,} rows, not {len(X):,}. Leave the tree algorithms out.")
     values = np.ascontiguousarray(X, dtype=np.float32)
     bins = np.empty(values.shape[::-1], dtype=np.uint8)
     lowest, highest = np.zeros((2, len(bins), N_BINS))
@@ -75,13 +78,13 @@ def _best_split(
 ) -> tuple[int, int, float]:
     """The feature (-1 for none), last left bin, and sum over both children of sum² / (weight + ridge)."""
     histogram, running, cuts, occupied, order = work[0], work[1], work[2], work[3], work[4]
-    for feature in range(len(bins)):
-        order[feature] = feature
+    for column in range(len(bins)):
+        order[column] = column
     best, best_feature, best_cut = 0, -1, 0
     for draw in range(growth.mtry):
         pick = draw + draw_below(key, draw + 2, len(bins) - draw)
-        feature = np.uint64(order[pick])
-        order[pick] = order[draw]
+        drawn, order[pick] = order[pick], order[draw]
+        feature = np.uint64(drawn)  # an unsigned index needs no check for wrapping round
         so_far, n_cuts = 0, 0
         if len(rows) < SPARSE_ROWS:
             for row in range(len(rows)):
@@ -112,11 +115,11 @@ def _best_split(
             n_left, n_right = (left & MAX_ROWS) + growth.ridge, (right & MAX_ROWS) + growth.ridge
             sum_left, sum_right = float(left >> COUNT_BITS), float(right >> COUNT_BITS)
             score = (sum_left * sum_left * n_right + sum_right * sum_right * n_left) / (n_left * n_right)
-            tagged = (np.float64(score).view(np.int64) | 255) - position
+            tagged = (int(np.float64(score).view(np.int64)) | 255) - position
             top = max(top, tagged if min(left & MAX_ROWS, right & MAX_ROWS) >= growth.min_leaf else 0)
         if top >> 8 > best >> 8:
             position = 255 - (top & 255)
-            best, best_feature = top, np.int64(feature)
+            best, best_feature = top, drawn
             best_cut = cuts[position] if len(rows) < SPARSE_ROWS else position
     return best_feature, best_cut, np.int64(best).view(np.float64)
 

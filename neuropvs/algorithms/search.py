@@ -63,18 +63,16 @@ def conclude(model: Any, tables: list[pd.DataFrame], settings: dict[str, float])
 def paper_search_cost(name: str, n_rows: int, n_features: int, n_folds: int) -> tuple[int, float]:
     """How many fits the paper's grid holds, and the order of magnitude of their core-seconds."""
     size, cells = min(n_rows, KERNEL_ROWS), n_rows * n_features
-    paths, linear_fit = len(COSTS) * len(MARGINS), 0.005 + 6e-10 * cells * min(n_rows, n_features)
-    kernel_fit = 0.0003 + 3e-9 * size**2
+    paths, linear_fit = len(COSTS) * len(MARGINS), 0.001 + 6e-10 * cells * min(n_rows, n_features)
+    kernel_fit = 0.0001 + 4e-10 * size**2
     sizes = min(max(n_rows, FOREST_MIN_N[0]), FOREST_MIN_N[1]) - FOREST_MIN_N[0] + 1
+    polynomials = paths * len(DEGREES) * len(SCALE_FACTORS)
     costs = {
         # One deep forest serves every min_n.
         "randomForest": (n_features * sizes, n_features * N_TREES * 1e-8 * cells),
         "xgboost": (BOOSTING_CANDIDATES, BOOSTING_CANDIDATES * N_TREES * 1e-9 * cells),
         "svrLinear": (paths, paths * linear_fit),
-        "svrPoly": (
-            paths * len(DEGREES) * len(SCALE_FACTORS),
-            paths * len(SCALE_FACTORS) * (linear_fit * size / n_rows + 4 * kernel_fit),
-        ),
+        "svrPoly": (polynomials, polynomials * 2 * kernel_fit),
         "svrRbf": (paths * len(RBF_SIGMAS), paths * len(RBF_SIGMAS) * kernel_fit),
     }
     if name not in costs:

@@ -48,24 +48,28 @@ def target_scale(y: np.ndarray) -> float:
     return float(y.std(ddof=1)) or 1.0
 
 
-def _working_rows(weights: np.ndarray, residual: np.ndarray, cost: float, margin: float) -> tuple[np.ndarray, float]:
-    """The rows that most want to rise and to fall, and the largest violation of optimality."""
+def _violations(weights: np.ndarray, residual: np.ndarray, cost: float, margin: float) -> tuple[np.ndarray, float]:
+    """How far each row is from optimal, and the widest gap between two rows."""
     rising = np.where(weights < cost, residual - np.where(weights >= 0, margin, -margin), -np.inf)
     falling = np.where(weights > -cost, residual - np.where(weights > 0, margin, -margin), np.inf)
-    in_turn = np.column_stack([np.argsort(-rising), np.argsort(falling)]).ravel()
-    firsts = np.sort(np.unique(in_turn, return_index=True)[1])
-    return np.sort(in_turn[firsts[:KERNEL_ROWS]]), rising.max() - falling.min()
+    intercept = best_intercept(residual, margin)
+    return np.maximum(rising - intercept, intercept - falling), rising.max() - falling.min()
 
 
 def _solve_by_blocks(
     X: np.ndarray, y: np.ndarray, kernel: Kernel, cost: float, margin: float, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights and residuals. Each block is solved in float32, and the residuals that judge it are exact."""
-    weights, residual = np.zeros(len(y)), y.copy()
+    weights, residual, rows = np.zeros(len(y)), y.copy(), np.arange(0)
+    rng = np.random.default_rng(0)  # orders the work, not the solution
     for _ in range(MAX_SWEEPS * (1 + len(y) // KERNEL_ROWS)):
-        rows, violation = _working_rows(weights, residual, cost, margin)
+        urgency, violation = _violations(weights, residual, cost, margin)
         if violation < tolerance:
             return weights, residual
+        # Without the last block's free weights, each block would undo the one before.
+        free = rows[(weights[rows] != 0) & (np.abs(weights[rows]) < cost)]
+        urgency[rng.permutation(free)[: KERNEL_ROWS // 2]] = np.inf
+        rows = np.sort(np.argsort(-urgency)[:KERNEL_ROWS])
         block, old, new = X[rows], weights[rows], weights[rows]
         K = kernel.matrix(block).astype(np.float32)
         solved = descend_pairs(

@@ -25,7 +25,7 @@ def best_intercept(residual: np.ndarray, margin: float) -> float:
 
 
 @kernel
-def _tagged(value: float, index: int) -> int:
+def _tagged(value: float, index: int) -> np.int64:
     """An integer that sorts like `value` and ends in `index`. Unlike argmax, a maximum of integers vectorises."""
     bits = np.float64(value).view(np.int64)
     return ((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~INDEX_MASK) | index
@@ -111,7 +111,7 @@ class LinearKernel:
     """XX', never formed."""
 
     def __init__(self, X: np.ndarray) -> None:
-        self.X = X if X.shape[1] <= len(X) else np.linalg.qr(X.T, mode="r").T
+        self.X = X if X.shape[1] <= len(X) else np.linalg.qr(X.T).R.T
         self.diagonal = np.einsum("ij,ij->i", X, X)
 
     def times(self, vector: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from sklearn.tree import DecisionTreeRegressor
 from neuropvs.algorithms.forest import _bootstrap_tree, fit_forest, score_forests
 from neuropvs.algorithms.forest_trees import Growth, bin_features, grow_tree
 from neuropvs.algorithms.models import TreeEnsemble
+from neuropvs.errors import DataError
 from neuropvs.evaluation.folds import make_folds
 
 
@@ -82,3 +83,8 @@ def test_bins_are_ordered_and_a_pile_of_zeros_takes_one():
     assert (data.highest[0, data.bins[0]] >= data.values[:, 0]).all()
     assert (data.highest[0, :-1] < data.lowest[0, 1:]).all()
     assert not data.bins[1].any()
+
+
+def test_more_rows_than_a_histogram_can_count_are_refused():
+    with pytest.raises(DataError, match="at most"):
+        bin_features(np.zeros((1 << 20, 1)))
