@@ -32,6 +32,7 @@ class FinalScore:
     pattern: np.ndarray  # the covariance of each feature with the score
     stability: np.ndarray  # the share of folds in which the weight has this sign
     scores: np.ndarray  # X @ coef + intercept of every participant, in sample and with no covariate removed
+    prior: dict[str, float]  # PVS-auto's share for each prior, and their signal_to_noise; empty for other methods
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Validation:
         cv: Literal["kfold", "site"] = "kfold",
         seed: int = 0,
         solver: Route = "auto",
+        adjacency: Any = None,
     ) -> None:
         matrix = as_blocks(X)
         self.n_rows = n = matrix.shape[0]
@@ -94,7 +96,7 @@ class Validation:
         )
         self._check_training(self.folds)
         self.Z = Standardised(matrix, design, [*(fold.train for fold in self.folds), np.arange(n)])
-        self.scorer = Scorer(self.Z, solver)
+        self.scorer = Scorer(self.Z, solver, self.families, adjacency, seed)
         self.fold_of = np.empty(n, dtype=int)
         for number, fold in enumerate(self.folds):
             self.fold_of[fold.test] = number
@@ -160,7 +162,7 @@ class Validation:
         final = {}
         for (name, fit), coef, pattern, scores in zip(fits.items(), coefs, patterns, raw, strict=True):
             intercept = float(y[-1].mean() - self.Z.mean @ coef)
-            final[name] = FinalScore(coef.astype(self.Z.dtype), intercept, pattern, fit.stability(), scores)
+            final[name] = FinalScore(coef.astype(self.Z.dtype), intercept, pattern, fit.stability(), scores, fit.prior)
         return final
 
     def _result(
@@ -219,6 +221,7 @@ def cross_validate_pvs(
     cv: Literal["kfold", "site"] = "kfold",
     seed: int = 0,
     solver: Route = "auto",
+    adjacency: Any = None,
 ) -> CrossValidation:
     """Predict each row's target from the other folds, with everything learnt on training rows.
 
@@ -229,10 +232,12 @@ def cross_validate_pvs(
     covariates : removed from X and y. Text and categorical columns are categories.
     groups : each row's family. A family stays in one fold.
     sites : a categorical covariate that also confines permutations. `cv="site"` holds out one site at a time.
+    adjacency : (n_features, n_features), sparse: which features are neighbours. Only `pvsAuto` uses it.
     """
     chosen = methods_named(methods)
     table = y.to_frame(y.name or "target") if isinstance(y, pd.Series) else pd.DataFrame(y)
     n_rows = as_blocks(X).shape[0]
     targets = [column_target(str(name), column, n_rows) for name, column in table.items()]
-    results = Validation(X, covariates, groups, sites, folds, cv, seed, solver).run(targets, chosen, table.index)
+    validation = Validation(X, covariates, groups, sites, folds, cv, seed, solver, adjacency)
+    results = validation.run(targets, chosen, table.index)
     return CrossValidation({result.target.name: result for result in results})

@@ -20,39 +20,46 @@ class PVS(RegressorMixin, BaseEstimator):
     Parameters
     ----------
     method : "bayes" is ridge regression on standardised features with penalty V / S; "univariate" weights each
-        feature by its own correlation with the target.
+        feature by its own correlation with the target; "auto" learns the prior's strength, smoothness and sparsity.
     keep : the share of features, by absolute weight, that stay in the score.
     signal_fraction : S, when it is known. By default it is estimated.
     solver : "rows" and "features" are exact, "iterative" is for large problems, and "auto" takes the cheapest.
+    adjacency : (n_features, n_features), sparse: which features are neighbours. Only the "auto" method uses it.
 
     Attributes
     ----------
     coef_, intercept_ : in the units of X and y.
     signal_fraction_ : S, between 0.001 and 1.
     pattern_ : the covariance of each feature with the score.
+    prior_ : the share that the "auto" method gave each prior, and their signal_to_noise. Empty for other methods.
     """
 
     def __init__(
         self,
-        method: Literal["bayes", "univariate"] = "bayes",
+        method: Literal["bayes", "univariate", "auto"] = "bayes",
         keep: float = 1.0,
         signal_fraction: float | None = None,
         solver: Route = "auto",
+        adjacency: Any = None,
     ) -> None:
         self.method = method
         self.keep = keep
         self.signal_fraction = signal_fraction
         self.solver = solver
+        self.adjacency = adjacency
 
     def _check_settings(self) -> None:
-        if self.method not in ("bayes", "univariate"):
-            raise UsageError(f"method must be 'bayes' or 'univariate', not {self.method!r}.")
+        if self.method not in ("bayes", "univariate", "auto"):
+            raise UsageError(f"method must be 'bayes', 'univariate' or 'auto', not {self.method!r}.")
         for name, share in (("keep", self.keep), ("signal_fraction", self.signal_fraction)):
             if share is not None and not 0 < share <= 1:
                 raise UsageError(f"{name} must be above 0 and at most 1, not {share!r}.")
 
-    def fit(self, X: Any, y: Any, covariates: Any = None) -> Self:
-        """Learn the weights. With `covariates`, they are learnt from what those leave of X and y."""
+    def fit(self, X: Any, y: Any, covariates: Any = None, groups: Any = None) -> Self:
+        """Learn the weights. With `covariates`, they are learnt from what those leave of X and y.
+
+        `groups` gives each row's family. The "auto" method needs it whenever rows are related or repeated.
+        """
         self._check_settings()
         if isinstance(X, BlockMatrix):
             y, self.n_features_in_ = column_or_1d(y, dtype=float), X.shape[1]
@@ -71,10 +78,12 @@ class PVS(RegressorMixin, BaseEstimator):
             )
         Z = Standardised(as_blocks(X), covariate_matrix(covariates, len(y)), [np.arange(len(y))])
         methods = [Method(self.method, self.keep), Method("bayes", 1)]
-        ((fit, _),) = Scorer(Z, self.solver).fit(np.asarray(y, dtype=float)[None, None], methods, self.signal_fraction)
+        scorer = Scorer(Z, self.solver, groups, self.adjacency)
+        ((fit, _),) = scorer.fit(np.asarray(y, dtype=float)[None, None], methods, self.signal_fraction)
         self.coef_ = fit.weights(0) * Z.inverse_scale[0]
         self.intercept_ = float(np.mean(y, dtype=float) - Z.mean @ self.coef_)
         self.signal_fraction_ = float(fit.signal_fraction[0])
+        self.prior_ = fit.prior
         self.pattern_ = Z.covariances(fit.scores[0] / len(y))
         return self
 

@@ -7,7 +7,7 @@ from neuropvs.errors import UsageError
 
 
 class Method(NamedTuple):
-    weights: Literal["univariate", "bayes"]
+    weights: Literal["univariate", "bayes", "auto"]
     keep: float  # the share of features that keep their weight; 0 keeps the single largest
 
 
@@ -21,8 +21,9 @@ METHODS = {
     "pvsB10": Method("bayes", 0.1),
     "pvsB1": Method("bayes", 0.01),
     "minP": Method("univariate", 0),
+    "pvsAuto": Method("auto", 1),
 }
-PAPER_METHODS = tuple(METHODS)
+PAPER_METHODS = tuple(name for name in METHODS if name != "pvsAuto")
 
 
 def methods_named(names: Iterable[str] | str) -> dict[str, Method]:

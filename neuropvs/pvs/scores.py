@@ -6,11 +6,13 @@ b_U = Z'y / N        b_B = (D + V / (N S) I)^-1 b_U, which is ridge regression w
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from neuropvs.errors import UsageError
+from neuropvs.evaluation.folds import label_codes
+from neuropvs.pvs.auto import AutoSolver
 from neuropvs.pvs.direct import FeatureSolver, RowSolver
 from neuropvs.pvs.iterative import IterativeSolver
 from neuropvs.pvs.methods import Method
@@ -53,6 +55,7 @@ class Fit:
     threshold: np.ndarray  # (n_folds,)
     slope: np.ndarray  # (n_folds,), from the raw score to the target's units
     signal_fraction: np.ndarray  # (n_folds,), NaN when no method needed it
+    prior: dict[str, float]  # what PVS-auto chose in the last fold; empty for other methods
 
     def weights(self, fold: int) -> np.ndarray:
         """Weights for Z_f, in the target's units."""
@@ -71,11 +74,14 @@ class Fit:
 class Scorer:
     """Holds what does not depend on the target, so further targets and permutations pay only for themselves."""
 
-    def __init__(self, Z: Standardised, route: Route = "auto") -> None:
+    def __init__(
+        self, Z: Standardised, route: Route = "auto", groups: Any = None, adjacency: Any = None, seed: int = 0
+    ) -> None:
         solvers = {"rows": RowSolver, "features": FeatureSolver, "iterative": IterativeSolver}
         if route not in ("auto", *solvers):
             raise UsageError(f"Unknown solver {route!r}. Choose from auto, {', '.join(solvers)}.")
         self.Z, self._solver_type = Z, solvers[_cheapest_route(Z) if route == "auto" else route]
+        self.auto = AutoSolver(Z, label_codes(groups, Z.n_rows), adjacency, seed)
         self.batch_size = max(1, WEIGHTS_PER_BATCH // (Z.n_folds * (Z.n_features + 10 * Z.n_rows)))
 
     @cached_property
@@ -98,13 +104,19 @@ class Scorer:
         y = np.divide(y, spread[..., None], out=np.zeros_like(y), where=spread[..., None] > 0)
 
         weights, fraction = {"univariate": Z.to_features(y)}, np.full(spread.shape, np.nan)
-        if any(method.weights == "bayes" for method in methods):
+        kinds = {method.weights for method in methods}
+        if kinds & {"bayes", "auto"}:
             fraction = (
                 self._signal_fraction(weights["univariate"])
                 if given_fraction is None
                 else np.full(spread.shape, given_fraction)
             )
+        if "bayes" in kinds:
             weights["bayes"] = self.solver.weights(y, weights["univariate"], Z.n_varying / fraction)
+        priors = {}
+        if "auto" in kinds:
+            maps, priors["auto"] = zip(*map(self.auto.fit, y, fraction), strict=True)
+            weights["auto"] = np.array(maps)
         chosen = [self._kept(weights[method.weights], method.keep) for method in methods]
 
         def weights_of(span: slice) -> np.ndarray:
@@ -113,12 +125,19 @@ class Scorer:
         scores = Z.to_rows(weights_of)
         power = (scores**2 * Z.in_train).sum(axis=-1)
         slopes = np.divide((scores * y).sum(axis=-1), power, out=np.zeros_like(power), where=power > 0)
-        slopes[[method == Method("bayes", 1) for method in methods]] = 1
+        slopes[[method.weights != "univariate" and method.keep == 1 for method in methods]] = 1
         slopes *= spread
         return [
             [
-                Fit(scores[m, t] * slopes[m, t][:, None], raw[t], cut[t], slopes[m, t], fraction[t])
-                for m, (raw, cut) in enumerate(chosen)
+                Fit(
+                    scores[m, t] * slopes[m, t][:, None],
+                    raw[t],
+                    cut[t],
+                    slopes[m, t],
+                    fraction[t],
+                    priors[kind][t] if kind in priors else {},
+                )
+                for m, ((raw, cut), (kind, _)) in enumerate(zip(chosen, methods, strict=True))
             ]
             for t in range(len(targets))
         ]
