@@ -23,7 +23,7 @@ from neuropvs.runtime.kernels import kernel
 from neuropvs.runtime.tasks import run_tasks
 
 TREES_PER_TASK = 20
-SCREENING_WORK = 75_000  # rows times trees, for one fold and mtry
+TREE_PREDICTIONS = 360_000  # held-out rows times trees for each mtry, which sets the noise in its score
 
 
 def _bootstrap_tree(data: Binned, y: np.ndarray, rows: np.ndarray, growth: Growth, rng: np.random.Generator) -> Tree:
@@ -104,18 +104,18 @@ def tune_forest(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search 
     smallest, largest = FOREST_MIN_N[0], int(np.clip(n_rows, *FOREST_MIN_N))
     if search == "paper":
         sizes = np.arange(largest, smallest - 1, -1)
-        tables = [score_forests(data, y, folds, list(range(1, n_features + 1)), sizes, N_TREES, seed)]
-        best = tables[-1].loc[tables[-1].rmse.idxmin()]
+        table = score_forests(data, y, folds, list(range(1, n_features + 1)), sizes, N_TREES, seed)
+        best = table.loc[table.rmse.idxmin()]
     else:
         folds, sizes = leading_folds(folds, DECIDING_ROWS), _whole_numbers(smallest, largest, 1.25)
-        n_trees, mtrys = int(np.clip(SCREENING_WORK // n_rows, 8, 50)), _whole_numbers(1, n_features, 2.2).tolist()
-        tables = [score_forests(data, y, folds, mtrys, sizes, n_trees, seed)]
-        # So few trees give noisy scores, and the true ones vary smoothly with mtry.
-        surface = np.pad(tables[0].rmse.to_numpy().reshape(len(mtrys), -1), [(1, 1), (0, 0)], mode="edge")
-        centre = int((surface[:-2] + 2 * surface[1:-1] + surface[2:]).min(axis=1).argmin())
-        tables.append(score_forests(data, y, folds, mtrys[max(centre - 1, 0) : centre + 2], sizes, 4 * n_trees, seed))
+        mtrys = _whole_numbers(1, n_features, 2.2).tolist()
+        n_trees = int(np.clip(TREE_PREDICTIONS // sum(len(fold.test) for fold in folds), 20, N_TREES // 2))
+        table = score_forests(data, y, folds, mtrys, sizes, n_trees, seed)
+        # The luck of the trees differs between mtrys, while the true error varies smoothly.
+        surface = np.pad(table.rmse.to_numpy().reshape(len(mtrys), -1), [(1, 1), (0, 0)], mode="edge")
+        smooth = table.assign(rmse=(surface[:-2] + 2 * surface[1:-1] + surface[2:]).ravel() / 4)
         # Explaining a forest costs in proportion to its leaves.
-        near = tables[-1][tables[-1].rmse <= NEAR_EQUAL * tables[-1].rmse.min()]
+        near = smooth[smooth.rmse <= NEAR_EQUAL * smooth.rmse.min()]
         best = near.sort_values(["min_n", "rmse"], ascending=[False, True]).iloc[0]
     mtry, min_n = int(best.mtry), int(best.min_n)
-    return conclude(fit_forest(X, y, mtry, min_n, seed), tables, {"mtry": mtry, "min_n": min_n})
+    return conclude(fit_forest(X, y, mtry, min_n, seed), [table], {"mtry": mtry, "min_n": min_n})

@@ -40,6 +40,15 @@ def test_only_the_non_linear_algorithms_find_an_interaction(tune):
     assert 0.1 < r2 < 0.2 if tune is tune_svr_linear else r2 > 0.3
 
 
+def test_the_forest_search_follows_the_data():
+    rng = np.random.default_rng(0)
+    X, folds = rng.standard_normal((150, 12)), make_folds(150, 3)
+    clean = tune_forest(X, X[:, 0], folds, "fast", 0).settings
+    assert clean["mtry"] == 12
+    assert clean["min_n"] <= 5
+    assert tune_forest(X, (X[:, 0] > 0) + 0.7 * rng.standard_normal(150), folds, "fast", 0).settings["min_n"] > 20
+
+
 @each_tuner
 def test_no_signal_gives_no_prediction_and_little_harm(tune):
     rng = np.random.default_rng(1)
