@@ -29,6 +29,8 @@ SPARSE_Z_SQUARED = 14.0
 # The Dirichlet distribution of the priors' shares. Below 1 it lets a single prior take nearly all.
 CONCENTRATION, SCALED_CONCENTRATION = 0.2, 1.0
 N_MIXTURES = 4000
+# How much more we believe in the scaled prior alone than in all mixtures together.
+ODDS_ON_SCALED = 2.0
 VALUES_PER_BATCH = 1 << 25
 
 
@@ -61,6 +63,10 @@ class _Search:
     def _inverse_scale(self, matrix: Standardised) -> np.ndarray:
         return matrix.inverse_scale[self.folds, None]
 
+    def _variance(self, matrix: Standardised) -> np.ndarray:
+        inverse = self._inverse_scale(matrix)
+        return np.where(inverse > 0, inverse, np.inf) ** -2
+
     def _fit(self, matrix: Standardised, importance: np.ndarray | float = 1) -> _Candidate:
         """Fit the prior that shares the signal's variance among the features in proportion to `importance`."""
         inverse = self._inverse_scale(matrix)
@@ -80,24 +86,25 @@ class _Search:
         patches = [scale.matrix for scale in scales if scale.smooth]
         dense = self._fit(Z)
         yield "scaled", dense
-        inverse = self._inverse_scale(fine)
-        yield "unscaled", self._fit(fine, np.where(inverse > 0, inverse, np.inf) ** -2)
+        yield "unscaled", self._fit(fine, self._variance(fine))
         odds = self._z_squared(fine, dense.ridge)
         odds -= np.minimum(odds.max(axis=-1, keepdims=True), SPARSE_Z_SQUARED)
         yield "sparse", self._fit(fine, 1 / (1 + np.exp(-odds / 2)))
         if patches:
             yield "smooth", self._fit(patches[-1])
         for name, matrix in zip(("small_patches", "large_patches"), patches, strict=False):
-            yield name, self._fit(matrix, self._z_squared(matrix, dense.ridge) ** 2)
+            yield name, self._fit(matrix, self._z_squared(matrix, dense.ridge) ** 2 * self._variance(matrix))
 
     def shares(self, candidates: list[_Candidate]) -> np.ndarray:
         """(n_folds, n_candidates): the mean over mixtures, each weighted by the likelihood of the rows left out."""
         concentration = [SCALED_CONCENTRATION] + [CONCENTRATION] * (len(candidates) - 1)
         mixtures = np.random.default_rng(0).dirichlet(concentration, N_MIXTURES)
+        mixtures = np.vstack([np.eye(len(candidates))[0], mixtures])
+        belief = np.append(ODDS_ON_SCALED * N_MIXTURES, np.ones(N_MIXTURES))
         errors = np.stack([candidate.ridge.errors for candidate in candidates], axis=1)
         squared = (mixtures @ (errors @ errors.swapaxes(1, 2)) * mixtures).sum(axis=-1)
         counts = self.splits.judged.sum(axis=(1, 2))
-        return np.array([posterior(1, *fold) for fold in zip(squared, counts, strict=True)]) @ mixtures
+        return np.array([posterior(belief, *fold) for fold in zip(squared, counts, strict=True)]) @ mixtures
 
 
 class AutoSolver:
@@ -125,7 +132,7 @@ class AutoSolver:
 
         def at(matrix: Standardised) -> np.ndarray:
             pairs = zip(candidates, shares.T.astype(matrix.dtype), strict=True)
-            return sum(share[:, None] * one.weights for one, share in pairs if one.matrix is matrix)
+            return np.asarray(sum(share[:, None] * one.weights for one, share in pairs if one.matrix is matrix))
 
         inherited = 0
         for scale in reversed(self.scales):

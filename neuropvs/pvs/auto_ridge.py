@@ -78,7 +78,7 @@ class Ridge(NamedTuple):
     converged: np.ndarray  # (n_folds,)
 
 
-def posterior(belief: np.ndarray | float, squared_errors: np.ndarray, count: int) -> np.ndarray:
+def posterior(belief: np.ndarray, squared_errors: np.ndarray, count: float) -> np.ndarray:
     """Shares for models that make these sums of squared errors on `count` rows, with the noise level unknown."""
     squared_errors = np.maximum(squared_errors, np.finfo(float).tiny)
     shares = belief * (squared_errors.min() / squared_errors) ** (count / 2)
@@ -126,7 +126,8 @@ class _Lanczos:
         fits = zip(solutions, self.images, self.y, self.judged, strict=False)
         misses = np.hstack([solution @ images[:steps] - y[rows] for solution, images, y, rows in fits])
         squared = np.einsum("pr,pr->p", misses, misses)
-        shares = posterior(belief, squared, misses.shape[1])
+        # Each pair of rows meets twice, once in either role, so the errors count for half as many rows.
+        shares = posterior(belief, squared, misses.shape[1] / 2)
         errors = np.zeros(self.y.shape[1])
         errors[np.concatenate(self.judged)] = shares @ misses
         duals = ((shares @ solutions)[:, None].astype(self.basis.dtype) @ self.basis[:, :steps])[:, 0]

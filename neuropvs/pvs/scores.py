@@ -3,7 +3,7 @@
 b_U = Z'y / N        b_B = (D + V / (N S) I)^-1 b_U, which is ridge regression with penalty V / S
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Protocol
@@ -77,7 +77,11 @@ class Scorer:
     def __init__(
         self, Z: Standardised, route: Route = "auto", groups: Any = None, adjacency: Any = None, seed: int = 0
     ) -> None:
-        solvers = {"rows": RowSolver, "features": FeatureSolver, "iterative": IterativeSolver}
+        solvers: dict[str, Callable[[Standardised], Solver]] = {
+            "rows": RowSolver,
+            "features": FeatureSolver,
+            "iterative": IterativeSolver,
+        }
         if route not in ("auto", *solvers):
             raise UsageError(f"Unknown solver {route!r}. Choose from auto, {', '.join(solvers)}.")
         self.Z, self._solver_type = Z, solvers[_cheapest_route(Z) if route == "auto" else route]
