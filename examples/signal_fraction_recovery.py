@@ -42,7 +42,7 @@ def plot(results: pd.DataFrame, path: Path) -> None:
         axis.fill_between(FRACTIONS, estimates.quantile(0.1), estimates.quantile(0.9), alpha=0.2, label="middle 80%")
         axis.plot(estimates.mean(), marker="o", label="mean")
         axis.plot(FRACTIONS, FRACTIONS, "k--", label="truth")
-        axis.set_title(f"N = {n:,}, maps {kind}", fontsize=10)
+        axis.set_title(f"N = {n:,}, {kind}", fontsize=10)
     axes[0, -1].legend()
     figure.supxlabel("True signal fraction")
     figure.supylabel("Estimate")

@@ -73,4 +73,8 @@ if __name__ == "__main__":
     for family in ("pvsB", "pvsU"):
         plot(results, [family + kept for kept in ("", "50", "10", "1")], options.output / f"thresholds-{family}.png")
     largest = results[results["n_train"] == results["n_train"].max()]
-    print(largest.pivot_table("share", ["signal_fraction", "sparsity"], "method")[list(PAPER_METHODS)].round(2))
+    print(
+        largest.pivot_table("share", ["signal_fraction", "sparsity"], "method")[list(PAPER_METHODS)]
+        .round(2)
+        .to_string()
+    )

@@ -49,6 +49,8 @@ def learning_curve(
     methods: Iterable[str] = ("pvsB", "pvsU", "minP"),
     repeats: int = 10,
     seed: int = 0,
+    *,
+    adjacency: Any = None,
 ) -> pd.DataFrame:
     """A table of `method`, `n_train`, `repeat`, and the held-out `r` and `r2` (1 - SSE/SST).
 
@@ -57,6 +59,7 @@ def learning_curve(
     Performance is on the target less its covariate fit from that sample.
 
     sizes : by default, up to six that rise geometrically to all who are not held out.
+    adjacency : which features are neighbours. Only `pvsAuto` uses it.
     """
     matrix, chosen = as_blocks(X), methods_named(methods)
     n = matrix.shape[0]
@@ -77,7 +80,8 @@ def learning_curve(
         Z = Standardised(matrix, design, [np.sort(order[:size]) for size in sizes])
         check_residual(name, target, Z.adjustments[-1])
         targets = np.tile(target, (1, len(sizes), 1))
-        (fits,), observed = Scorer(Z).fit(targets, list(chosen.values())), Z.residual(targets)[0][:, test]
+        (fits,) = Scorer(Z, groups=families, adjacency=adjacency, seed=seed).fit(targets, list(chosen.values()))
+        observed = Z.residual(targets)[0][:, test]
         for method, fit in zip(chosen, fits, strict=True):
             for size, score, truth in zip(sizes, fit.scores[:, test], observed, strict=True):
                 varies = np.ptp(truth) > 0

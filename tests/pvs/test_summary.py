@@ -150,13 +150,13 @@ def test_swapped_hemispheres_show_in_the_sds():
 
 
 def test_gross_differences_in_smoothness_and_n_are_refused(maps):
-    X, _, summary, reference = maps
+    X, _, _, reference = maps
     noise = np.random.default_rng(0).standard_normal(1000)
     rough, smooth = (map_data(1000, 1600, 1, smoothness)[0] for smoothness in (0, 5))
     with pytest.raises(DataError, match="reference that is smoother"):
         fit_summary(bare(summarise(rough, noise)), build_reference(smooth[:500]))
     with pytest.raises(DataError, match="wrong N"):
-        fit_summary(Summary(summary.correlations, 100, 99), reference)
+        fit_summary(Summary(summarise(X[:1000], noise).correlations, 100, 99), reference)
     r = summarise(
         X[:2000], with_noise(X[:2000] @ reference.eigenvectors[:, 1:9].sum(axis=1), 0.8, np.random.default_rng(1))
     ).correlations
