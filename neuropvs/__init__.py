@@ -13,6 +13,7 @@ _HOMES = {
     "write_map": "formats",
     "Cohort": "cohort.sample",
     "load_cohort": "cohort.loading",
+    "load_model": "workflows.models",
     "PVS": "pvs.estimator",
     "cross_validate_pvs": "pvs.cross_validation",
     "associate": "association",

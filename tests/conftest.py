@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+from neuropvs.cli import run
+from neuropvs.simulate import simulate_cohort
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -51,3 +54,24 @@ def workbench(program):
         return done.stdout + done.stderr
 
     return run
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process, check its exit code, and return what it printed."""
+
+    def call(*arguments, code=0):
+        capsys.readouterr()
+        found = run(arguments)
+        text = "".join(capsys.readouterr())
+        assert found == code, text
+        return text
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    """A small simulated cohort with strong signal. Never write to it."""
+    folder = tmp_path_factory.mktemp("simulated") / "cohort"
+    return simulate_cohort(folder, 160, space="fsaverage3-prefix", signal_fraction=0.7, effects="smooth")

@@ -11,7 +11,7 @@ from neuropvs.brain.space import Part, Regions, Space, Surface, Voxels
 
 def space_to_arrays(space: Space) -> dict[str, np.ndarray]:
     """`space` (JSON text), `space_part<i>` (the vertices or voxels that a part lists) and `space_kept`."""
-    arrays = {} if space.kept is None else {"space_kept": space.kept}
+    arrays = {} if space.kept is None else {"space_kept": space.kept.astype(np.int32)}
     parts: list[dict[str, Any]] = []
     for number, part in enumerate(space.parts):
         listed = None

@@ -12,11 +12,16 @@ from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.errors import UnknownLevelError
 from neuropvs.workflows.options import Design, Methods, Options, Running
 
+
+def _default_shown(value: Any) -> Any:
+    return (" ".join(value) or None) if isinstance(value, tuple) else None if value is False else value
+
+
 app = App(
     name="neuropvs",
     version=__version__,
     usage="neuropvs INPUT OUTPUT group|participant [OPTIONS]\n\nneuropvs COMMAND OUTPUT [OPTIONS]",
-    default_parameter=Parameter(consume_multiple=True, negative=()),
+    default_parameter=Parameter(consume_multiple=True, negative=(), show_default=_default_shown),
     help_format="plaintext",
     result_action="return_value",
 )
@@ -133,6 +138,44 @@ def simulate(
     with display():
         simulate_cohort(output, participants, format, seed, signal_fraction, sparsity, space=space, **shape)
     say(f"Simulated {participants} participants in {output}")
+
+
+@app.command
+def fit_summary(
+    output: Path,
+    /,
+    *,
+    summary: tuple[Path, ...],
+    reference: Path,
+    n: tuple[int, ...] = (),
+    stat: Literal["t", "z"] | None = None,
+    n_covariates: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Make PVS-B from summary statistics and a reference, with no individual data.
+
+    Parameters
+    ----------
+    output
+        Where the model and its maps go.
+    summary
+        summary.npz files, or t or z maps from another tool. Several are meta-analysed.
+    reference
+        A reference.npz file, which --share writes with or without a target.
+    n
+        The sample size behind each t or z map.
+    stat
+        What the maps hold, if their names do not say.
+    n_covariates
+        The covariate columns in the maps' models, besides the intercept.
+    overwrite
+        Replace a finished model.
+    """
+    from neuropvs.cli.display import display
+    from neuropvs.workflows.fit_summary import run_fit_summary
+
+    with display():
+        run_fit_summary(output, summary, reference, n, stat, n_covariates, overwrite)
 
 
 @app.command

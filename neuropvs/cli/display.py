@@ -79,9 +79,7 @@ def show_results(output: Path, folders: Sequence[Path]) -> None:
         say(heading + (f"signal found by {', '.join(found)}." if len(found) else "no detectable signal."))
         _console().print(_performance_table(performance))
         if "covariates_r2" in performance:
-            say(
-                f"These are for what the covariates leave. The covariates alone give R² = {performance['covariates_r2'][0]:.3f}."
-            )
+            say(f"The covariates, removed above, alone give R² = {performance['covariates_r2'][0]:.3f}.")
     if folders:
         report = output / "report.html"
         say(f"\nReport: {report}" if report.exists() else f"\nResults: {output}")

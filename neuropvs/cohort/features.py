@@ -54,7 +54,9 @@ def choose_features(entries: Sequence[Entry], size: int, zeros_are_data: bool, z
     doubtful = np.flatnonzero(keep & (present - numbers < differing) & (leads > numbers - 2 * differing))
     commonest = numbers[doubtful]
     if (leads[doubtful] < commonest).any():
-        commonest = sum(entry.source.load().dense(size, True)[doubtful] == leaders[doubtful] for entry in entries)
+        commonest = np.zeros_like(commonest)
+        for entry in entries:
+            commonest += entry.source.load().dense(size, True)[doubtful] == leaders[doubtful]
     keep[doubtful] = present[doubtful] - commonest >= differing
 
     varying = np.count_nonzero(numbers >= differing)

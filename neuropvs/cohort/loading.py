@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neuropvs.brain import Space
 from neuropvs.cohort.dependence import families_of, find_copies
 from neuropvs.cohort.identity import label_of
 from neuropvs.cohort.maps import Maps
@@ -28,14 +27,12 @@ log = logging.getLogger(__name__)
 FAMILY_COLUMNS = ("family_id", "rel_family_id", "ab_g_stc__design_id__fam")
 
 
-def open_brain_data(
-    root: Path, selection: Selection, columns: Columns, work_dir: Path | None, onto: Space | None = None
-) -> Maps | RegionTables:
+def open_brain_data(root: Path, selection: Selection, columns: Columns, work_dir: Path | None) -> Maps | RegionTables:
     if not root.is_dir():
         raise MissingInputError(
             f"INPUT must be a folder, but {root} {'is a file' if root.exists() else 'does not exist'}."
         )
-    return RegionTables(root, selection, columns) if selection.region_table else Maps(root, selection, work_dir, onto)
+    return RegionTables(root, selection, columns) if selection.region_table else Maps(root, selection, work_dir)
 
 
 def open_phenotype(
@@ -44,7 +41,10 @@ def open_phenotype(
     """The named tables or else the default ones, and a region table if it holds behaviour too."""
     regional = {table.text.path.resolve(): table for table in brain.tables} if isinstance(brain, RegionTables) else {}
     paths = [locate(path, root) for path in columns.phenotype] or default_tables(root)
-    tables = [regional.pop(path.resolve(), None) or KeyedTable(path, columns.id_column) for path in paths]
+    tables = [
+        regional.pop(path.resolve()) if path.resolve() in regional else KeyedTable(path, columns.id_column)
+        for path in paths
+    ]
     lacking = [name for name in (*wanted, *FAMILY_COLUMNS) if all(table.text.find(name) is None for table in tables)]
     tables += [
         table for table in regional.values() if not paths or any(table.text.find(name) is not None for name in lacking)
@@ -150,10 +150,10 @@ def _options(kind: Any, given: dict[str, Any]) -> Any:
     values = {}
     for field in fields(kind):
         if (value := given.pop(field.name, None)) is not None:
-            convert = Path if "Path" in str(field.type) else str
+            convert: Any = Path if "Path" in str(field.type) else str
             if field.default == ():
                 value = tuple(map(convert, [value] if isinstance(value, str | int | float | os.PathLike) else value))
-            values[field.name] = Path(value) if convert is Path and field.default is None else value  # type: ignore[arg-type]
+            values[field.name] = Path(value) if convert is Path and field.default is None else value
     return kind(**values)
 
 

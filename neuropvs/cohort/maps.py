@@ -2,12 +2,14 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import joblib
 import numpy as np
 
 from neuropvs import anatomy
@@ -22,7 +24,7 @@ from neuropvs.cohort.selection import Selection, locate
 from neuropvs.cohort.visits import Visit, choose_visits, group_files
 from neuropvs.errors import DataError, NeuropvsError, UsageError, raise_together
 from neuropvs.formats.names import entities_of, mesh_in
-from neuropvs.runtime.files import fingerprint, stamp, whole_file
+from neuropvs.runtime.files import fingerprint, whole_file
 from neuropvs.runtime.tasks import run_tasks
 
 log = logging.getLogger(__name__)
@@ -65,12 +67,15 @@ def _read_and_apply(visit: Visit, reader: Reader, function: Callable[..., Any], 
 class Maps:
     """The visits that a selection finds. No file is opened until a Space or values are asked for.
 
-    `work_dir` keeps what was read. `onto` carries every map to another Space, such as a model's.
+    `work_dir` keeps what was read.
     """
 
-    def __init__(self, root: Path, selection: Selection, work_dir: Path | None, onto: Space | None = None) -> None:
+    onto: Space | None = None  # a model's Space, to which every map is carried
+    inside: np.ndarray | None = None  # a model's mask, within which maps of its layout are smoothed
+
+    def __init__(self, root: Path, selection: Selection, work_dir: Path | None) -> None:
         root = root.absolute()  # Workers of a cluster have their own current folder.
-        self.selection, self.work_dir, self.onto = selection, work_dir, onto
+        self.selection, self.work_dir = selection, work_dir
         self.mask = [locate(path, root) for path in selection.mask]
         if selection.maps and (selection.task or selection.contrast or selection.filter):
             raise UsageError(
@@ -86,23 +91,27 @@ class Maps:
         log.info("Found maps for %d visits, such as %s", len(self.visits), example)
 
     @cached_property
-    def _probed(self) -> tuple[Space, bool]:
+    def _probed(self) -> tuple[Space, Counter[str]]:
         visits, map_name = probes_among(self.visits), self.selection.map_name
         name = f"{fingerprint([store.visit_key(visit) for visit in visits], map_name)}.npz"
         saved = self.work_dir / "maps" / name if self.work_dir else None
         if saved and saved.exists():
             with np.load(saved) as arrays:
-                return space_from_arrays(arrays), bool(arrays["are_masks"])
+                return space_from_arrays(arrays), Counter(arrays["kinds"].tolist())
         found = probe(visits, map_name)
         if saved:
             saved.parent.mkdir(parents=True, exist_ok=True)
             with whole_file(saved) as temporary, temporary.open("wb") as file:
-                np.savez(file, are_masks=found[1], allow_pickle=False, **space_to_arrays(found[0]))
+                np.savez(file, kinds=list(found[1].elements()), allow_pickle=False, **space_to_arrays(found[0]))
         return found
 
     @property
     def are_masks(self) -> bool:
-        return self._probed[1]
+        return self._probed[1]["mask"] > self._probed[1]["continuous"]
+
+    @property
+    def are_continuous(self) -> bool:
+        return self._probed[1]["continuous"] > self._probed[1]["mask"]
 
     @cached_property
     def zeros_are_data(self) -> bool:
@@ -136,24 +145,27 @@ class Maps:
         """Of the values that come out, after any resampling."""
         return self._transfers[-1].space if self._transfers else self.file_space
 
+    @cached_property
+    def included(self) -> np.ndarray | None:
+        """The elements of the files that the mask lets in."""
+        if not self.mask:
+            return self.inside if self.inside is not None and len(self.inside) == self.file_space.size else None
+        included = np.nan_to_num(read_like(self.mask, self._probed[0])) != 0
+        if not included.any():
+            raise DataError(f"The mask {self.mask[0]} is empty.")
+        return included
+
     def _reader(self) -> Reader:
-        files, outside = self._probed[0], None
-        if self.mask:
-            outside = np.nan_to_num(read_like(self.mask, files)) == 0
-            if outside.all():
-                raise DataError(f"The mask {self.mask[0]} is empty.")
+        files, outside = self._probed[0], None if self.included is None else ~self.included
         smoothing = [anatomy.Smoother(self.file_space, self.selection.smooth)] if self.selection.smooth else []
         return Reader(files, self.selection.map_name, self.zeros_are_data, outside, (*smoothing, *self._transfers))
 
     def entries(self, visits: Sequence[Visit]) -> list[Entry]:
         """Each visit's record, from the work folder where it is there already."""
         assert self.work_dir is not None
-        layouts = [
-            {name: array.tolist() for name, array in space_to_arrays(space).items()}
-            for space in (self.file_space, self.space)
-        ]
+        layouts = [space_to_arrays(space) for space in (self.file_space, self.space)]
         options = self.selection.map_name, self.selection.smooth, self.selection.resample, self.zeros_are_data
-        key = fingerprint(layouts, options, [stamp(path) for path in self.mask])
+        key = fingerprint(joblib.hash((layouts, self.included)), options)
         return store.fetch(visits, self._reader, self.work_dir / "maps" / key)
 
     def apply(self, function: Callable[..., Result], visits: Sequence[Visit], *shared: Any) -> list[Result]:

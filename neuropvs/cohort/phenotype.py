@@ -15,7 +15,7 @@ from neuropvs.cohort.cells import Cell, CellReader, categories, category_key, nu
 from neuropvs.cohort.identity import Roster, label_of, session_key
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, UsageError, listing
-from neuropvs.formats.tables import TextTable, column_key, read_table
+from neuropvs.formats.tables import column_key, read_table
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,8 @@ class Phenotype:
             theirs = (" ".join(filter(None, key)) for key in self.tables[0].keys.values())
             ours = (" ".join(filter(None, (visit.participant, visit.session))) for visit in self.visits)
             raise DataError(
-                f"No ID in {self.tables[0].text.path} matches the brain data. The table has {listing(theirs, 3) or 'no rows'}; "
+                f"No ID in {self.tables[0].text.path} matches the brain data. "
+                f"The table has {listing(theirs, 3) or 'no rows'}; "
                 f"the brain data have {listing(ours, 3)}. Check --id-column, and what {{subject}} takes in --maps."
             )
 

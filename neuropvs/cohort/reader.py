@@ -36,10 +36,11 @@ def _joined(spaces: Sequence[Space]) -> Space:
     return replace(spaces[0], parts=tuple(part for space in spaces for part in space.parts))
 
 
-def _looks_like_mask(values: np.ndarray) -> bool | None:
-    """Whether the map has only a few levels; None if it is empty."""
+def _kind(values: np.ndarray) -> str:
+    """A mask has only a few levels."""
     stored = Record.of(values, zeros_are_data=False).values
-    return len(np.unique(stored[:100_000])) <= MASK_LEVELS if len(stored) else None
+    levels = len(np.unique(stored[:: 1 + len(stored) // 100_000]))
+    return "continuous" if levels > MASK_LEVELS else "mask" if levels else "empty"
 
 
 def probes_among(visits: Sequence[Visit]) -> list[Visit]:
@@ -47,9 +48,9 @@ def probes_among(visits: Sequence[Visit]) -> list[Visit]:
     return [usable[place] for place in np.unique(np.linspace(0, len(usable) - 1, PROBES).astype(int))] if usable else []
 
 
-def probe(visits: Sequence[Visit], map_name: str | None) -> tuple[Space, bool]:
-    """The Space of most of these visits and whether they are masks, so that an odd file is named and not obeyed."""
-    spaces, votes, errors = [], Counter[bool | None](), []
+def probe(visits: Sequence[Visit], map_name: str | None) -> tuple[Space, Counter[str]]:
+    """The Space of most of these visits and the kinds of their maps, so that an odd file is named and not obeyed."""
+    spaces, votes, errors = [], Counter[str](), []
     for visit in visits:
         try:
             maps = [_read_file(path, hemi, map_name) for hemi, path in visit.runs[0].items()]
@@ -57,7 +58,7 @@ def probe(visits: Sequence[Visit], map_name: str | None) -> tuple[Space, bool]:
             errors.append(error)
             continue
         spaces.append([brain_map.space for brain_map in maps])
-        votes[_looks_like_mask(np.concatenate([brain_map.values for brain_map in maps]))] += 1
+        votes[_kind(np.concatenate([brain_map.values for brain_map in maps]))] += 1
     if not spaces:
         raise type(errors[0])(f"None of the {len(visits)} maps tried can be used. The first: {errors[0]}")
     commonest = max(spaces, key=spaces.count)
@@ -66,7 +67,7 @@ def probe(visits: Sequence[Visit], map_name: str | None) -> tuple[Space, bool]:
             f"{visits[0].paths[0]} and the other maps each have their own mesh, as in native space. "
             "Resample them to a standard mesh such as fsaverage or fsLR."
         )
-    return _joined(commonest), votes[True] > votes[False]
+    return _joined(commonest), votes
 
 
 def _conformed(brain_map: BrainMap, expected: Space, path: str | Path) -> np.ndarray:
@@ -89,21 +90,32 @@ def _file_spaces(space: Space) -> list[Space]:
     return [replace(space, parts=(part,)) for part in space.parts] if space.format == "gifti" else [space]
 
 
+def _read_hemispheres(paths: Sequence[Path]) -> list[tuple[BrainMap, Path]]:
+    """Left before right, where the files say."""
+    pairs = [(read_stored(path), path) for path in paths]
+    return sorted(pairs, key=lambda pair: getattr(pair[0].space.parts[0], "hemi", None) or "")
+
+
 def read_like(paths: Sequence[Path], space: Space) -> np.ndarray:
     """A user's own map, such as a mask, in the layout of `space`: one file, or one for each hemisphere."""
     expected = _file_spaces(space)
     if len(paths) != len(expected):
         raise UsageError(f"{', '.join(map(str, paths))}: the cohort has {space}, so give {len(expected)} file(s).")
-    maps = sorted(
-        ((read_stored(path), path) for path in paths),
-        key=lambda pair: getattr(pair[0].space.parts[0], "hemi", None) or "",
-    )
     values = []
-    for (brain_map, path), own in zip(maps, expected, strict=True):
-        if len(paths) == 1 or getattr(brain_map.space.parts[0], "hemi", None) is None:
+    for (brain_map, path), own in zip(_read_hemispheres(paths), expected, strict=True):
+        if getattr(brain_map.space.parts[0], "hemi", None) is None:
             brain_map = _read_file(path, getattr(own.parts[0], "hemi", None) or "", None)
         values.append(_conformed(brain_map, own, path))
     return np.concatenate(values).astype(np.float32)
+
+
+def read_own_map(paths: Sequence[Path], cohort: Space) -> BrainMap:
+    """A user's own map in any Space. One with the cohort's layout and no named mesh is on the cohort's mesh."""
+    maps = [brain_map for brain_map, _ in _read_hemispheres(paths)]
+    space = _joined([brain_map.space for brain_map in maps])
+    if space == cohort.full and space.mesh is None:
+        space = replace(space, mesh=cohort.mesh)
+    return BrainMap(np.concatenate([brain_map.values for brain_map in maps]).astype(np.float32), space)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def _regions_in(table: KeyedTable, own_names: dict[str, str]) -> dict[int, str]:
     ]
     if not regions or (len(unknown_cortex) > 20 and not own_names):
         raise DataError(
-            f"{path} has columns that are not Destrieux or ASEG regions, such as {listing(unknown_cortex or header[1:], 3)}. "
+            f"{path} has columns that are not Destrieux or ASEG regions, "
+            f"such as {listing(unknown_cortex or header[1:], 3)}. "
             "Give --region-names a table with the columns 'column' and 'region': names are never guessed."
         )
     if len(set(regions.values())) < len(regions):

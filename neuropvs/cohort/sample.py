@@ -23,8 +23,8 @@ from neuropvs.runtime.threads import map_threads
 log = logging.getLogger(__name__)
 
 LOW_COVERAGE = 0.75
-FAR_SCALE_RATIO = 2
-FAR_SCALE_DEVIATIONS = 5
+FAR_SCALE_RATIO = 2.5
+FAR_SCALE_DEVIATIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Sample:
         if self.space.format != "table" and not fits_in_memory(n_bytes, memory_gb):
             path = work_dir / "matrices" / fingerprint([entry.digest for entry in self.entries], self.zeros_are_data)
         where = "streamed from disk" if path else "in memory"
-        log.info("Matrix: %d x %d, of %d elements; %.2g GB, %s.", *shape, self.space.size, n_bytes / GB, where)
+        log.info("Matrix: %d rows, %d of %d features; %.2g GB, %s.", *shape, self.space.size, n_bytes / GB, where)
         data, coverage = assemble(self.entries, features, self.zeros_are_data, path)
         checks = self.table.filter(["participant_id", "session_id"]).assign(
             coverage=coverage, scale=[entry.scale for entry in self.entries], flag=_flags(self.entries, coverage)

@@ -124,7 +124,8 @@ def write(brain_map: BrainMap, path: Path) -> list[Path]:
             '<DataArray Intent="NIFTI_INTENT_NONE" DataType="NIFTI_TYPE_FLOAT32" ArrayIndexingOrder="RowMajorOrder" '
             f'Dimensionality="1" Dim0="{len(values)}" Encoding="GZipBase64Binary" Endian="LittleEndian" '
             f'ExternalFileName="" ExternalFileOffset="0">{array_metadata}'
-            f"<Data>{pybase64.b64encode_as_string(isal_zlib.compress(values.tobytes(), 1))}</Data></DataArray></GIFTI>\n",
+            f"<Data>{pybase64.b64encode_as_string(isal_zlib.compress(values.tobytes(), 1))}</Data>"
+            "</DataArray></GIFTI>\n",
             encoding="utf-8",
         )
     return written

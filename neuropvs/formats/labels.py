@@ -72,11 +72,12 @@ def _names_beside(path: Path) -> dict[int, str]:
     if not table_path.exists():
         return {}
     table = read_table(table_path)
-    if not {"index", "name"} <= set(table.columns) or not table["index"].map(str.isdecimal).all():
+    index, name = table.find("index"), table.find("name")
+    if index is None or name is None or not all(row[index].isdecimal() for row in table.rows.values()):
         raise DataError(
             f"{table_path} must have the columns `index`, of whole numbers, and `name`, to name {path.name}."
         )
-    return dict(zip(map(int, table["index"]), table["name"], strict=True))
+    return {int(row[index]): row[name] for row in table.rows.values()}
 
 
 def read_labels(path: str | os.PathLike[str]) -> Labels:

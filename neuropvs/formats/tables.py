@@ -65,7 +65,9 @@ def _text_rows(path: Path) -> tuple[list[list[str]], str]:
     head = [line for line in text[:1_000_000].splitlines() if line.strip()][:HEADER_SEARCH_ROWS]
 
     def rows_that_agree(separator: str) -> int:
-        widths = Counter(len(row) for row in csv.reader(head, delimiter=separator) if len(row) > 1)
+        widths = Counter(
+            len(row) for row in csv.reader(head, delimiter=separator, skipinitialspace=True) if len(row) > 1
+        )
         return max(widths.values(), default=0)
 
     separator = max(SEPARATORS, key=rows_that_agree)
@@ -87,7 +89,7 @@ def _cell_text(value: Any) -> str:
 def _workbook_rows(path: Path, header_names: Collection[str]) -> list[list[str]]:
     from python_calamine import CalamineWorkbook
 
-    book = CalamineWorkbook.from_path(path)
+    book = CalamineWorkbook.from_path(path, load_merged_cells=False)
     sheets = {
         name: [[_cell_text(cell) for cell in row] for row in book.get_sheet_by_name(name).to_python(False)]
         for name in book.sheet_names
@@ -159,9 +161,13 @@ def _as_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def write_table(table: Any, path: Path) -> None:
-    """Write a BIDS TSV file."""
+def table_text(table: Any) -> str:
+    """A table as BIDS TSV."""
     frame = pd.DataFrame(table).rename(columns=_as_text)
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         frame[name] = frame[name].astype(object).map(_as_text)
-    frame.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.9g", lineterminator="\n")
+    return frame.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.9g", lineterminator="\n")
+
+
+def write_table(table: Any, path: Path) -> None:
+    path.write_text(table_text(table), encoding="utf-8", newline="")

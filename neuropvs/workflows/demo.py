@@ -15,5 +15,5 @@ def run_demo(output: Path, overwrite: bool) -> list[Path]:
     if not (cohort / "dataset_description.json").exists():
         simulate_cohort(cohort, participants=600, signal_fraction=0.5, sparsity=0.05, effects="localised")
     columns = Columns(covariates=("age", "sex"), site="site")
-    design = Design(target=("cognition",), analysis=("pvs",))
+    design = Design(target=("cognition",), analysis=("pvs", "association", "regions"))
     return run_group(Options(cohort, output, Selection(), columns, design, Methods(), Running(overwrite=overwrite)))

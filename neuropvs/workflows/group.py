@@ -8,7 +8,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from neuropvs import __version__
@@ -20,21 +19,21 @@ from neuropvs.formats.tables import write_table
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.output import Output, json_text, write_whole
+from neuropvs.workflows.scoring import model_of, open_for_model
 from neuropvs.workflows.session import open_output, session
-from neuropvs.workflows.study import Result, Study
+from neuropvs.workflows.study import FEWEST_PARTICIPANTS, NO_TARGET, Result, Study
 from neuropvs.workflows.targets import Targets
 
 log = logging.getLogger(__name__)
 
-FEWEST_PARTICIPANTS = 10
 SEX_COLUMNS = ("sex", "gender")
-NO_TARGET = "cohort"
 
 
 def _check_size(n_rows: int, exclusions: pd.DataFrame) -> None:
     if n_rows < FEWEST_PARTICIPANTS:
         raise DataError(
-            f"Too few participants: {describe_exclusions(n_rows, exclusions)} At least {FEWEST_PARTICIPANTS} are needed."
+            f"Too few participants: {describe_exclusions(n_rows, exclusions)} "
+            f"At least {FEWEST_PARTICIPANTS} are needed."
         )
 
 
@@ -65,15 +64,15 @@ def _inputs(options: Options, source: Source) -> list[tuple[str | int, ...]]:
         if path.endswith((".img", ".hdr"))
         for ending in (".img", ".hdr", ".mat")
     ]
-    return [stamp(path) for path in (*source.paths, *pairs, *(locate(path, options.input) for path in named))]
+    return [*map(stamp, source.paths), *map(stamp, pairs), *(stamp(locate(path, options.input)) for path in named)]
 
 
-def _describe(study: Study) -> dict[str, Any]:
+def _describe(study: Study, included: pd.DataFrame) -> dict[str, Any]:
     source, sample = study.source, study.sample
     return {
-        "n": len(sample.table),
-        "n_participants": sample.table["participant_id"].nunique(),
-        "n_families": len(np.unique(sample.families)),
+        "n": len(included),
+        "n_participants": included["participant_id"].nunique(),
+        "n_families": included["family"].nunique(),
         "family_column": source.family,
         "site_column": source.site,
         "covariates": source.covariates,
@@ -100,16 +99,17 @@ def _participants(study: Study, checks: pd.DataFrame) -> pd.DataFrame:
 
 
 def _save(output: Output, study: Study, analysis: str, result: Result, run: str) -> None:
+    included = _participants(study, result.checks).iloc[slice(None) if result.rows is None else result.rows]
     record = {
         "analysis": analysis,
         "target": result.target,
         "run": run,
         "options": _settings(study.options),
-        "cohort": _describe(study),
+        "cohort": _describe(study, included),
         "summary": result.summary,
     }
     exclusions = pd.concat([study.sample.exclusions, *([] if result.dropped is None else [result.dropped])])
-    tables = result.tables | {"exclusions": exclusions, "included": _participants(study, result.checks)}
+    tables = result.tables | {"exclusions": exclusions, "included": included}
     with output.publish(output.result_folder(result.target, analysis), record) as folder:
         for stem, table in tables.items():
             write_table(table, folder / f"{stem}.tsv")
@@ -141,7 +141,7 @@ def run_group(options: Options) -> list[Path]:
         output, targets = open_output(options), Targets(options)
         work_dir = None if options.running.dry_run else options.work_dir
         if options.methods.model:
-            brain = _workflow("validation").open_for_model(options, work_dir)
+            brain = open_for_model(options, model_of(options), work_dir)
         else:
             brain = open_brain_data(options.input, options.selection, options.columns, work_dir)
         outcomes = list(dict.fromkeys(column for name in targets.names for column in targets.columns(name)))

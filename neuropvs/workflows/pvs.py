@@ -1,6 +1,7 @@
 """--analysis pvs"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,11 @@ import pandas as pd
 from neuropvs.brain import Space
 from neuropvs.evaluation.targets import Target
 from neuropvs.pvs.cross_validation import TargetResult, Validation
+from neuropvs.pvs.learning_curve import learning_curve
 from neuropvs.pvs.methods import PAPER_METHODS, methods_named
+from neuropvs.pvs.reference import feature_sds
+from neuropvs.pvs.standardised import Standardised
+from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
 from neuropvs.workflows.study import Result, Study
@@ -17,7 +22,7 @@ from neuropvs.workflows.targets import factor_tables
 
 MEANINGS = {
     "weight": "The score's weight: the change in the predicted target for one unit of the map. Fitted to everyone.",
-    "pattern": "The covariance of the map with the score (Haufe et al. 2014). Unlike weights, it shows where the signal is.",
+    "pattern": "The covariance of the map with the score (Haufe et al. 2014). It shows where the signal is.",
     "stability": "The share of cross-validation folds in which the weight has the sign of the final weight.",
 }
 
@@ -26,7 +31,17 @@ def check(options: Options, space: Space) -> None:
     """Any Space will do."""
 
 
-def _result(study: Study, found: TargetResult) -> Result:
+def _model(study: Study, Z: Standardised, found: TargetResult, method: str) -> Model:
+    final = found.final[method]
+    used = final.coef != 0 if final.coef.any() else np.ones(len(final.coef), dtype=bool)
+    space, sd, held_out = study.cohort.space.subset(used), feature_sds(Z)[-1], found.predictions[method].to_numpy()
+    model = study.model(
+        method, found.target, space, final.coef[used], final.intercept, Z.mean[used], sd[used], final.scores, held_out
+    )
+    return replace(model, details={"signal_fraction": found.signal_fraction} if method.startswith("pvsB") else {})
+
+
+def _result(study: Study, Z: Standardised, found: TargetResult) -> Result:
     cohort, name = study.cohort, found.target.name
     maps = [
         StatMap(method, statistic, values, MEANINGS[statistic])
@@ -51,8 +66,14 @@ def _result(study: Study, found: TargetResult) -> Result:
         "tested_method": found.tested_method,
         "signal": bool(found.assessment.performance["signal"].any()),
     }
-    writers = [partial(write_statmaps, items=maps, space=cohort.space, target=name)]
-    return Result(name, summary, tables, cohort.checks, writers)
+    if study.options.methods.learning_curve:
+        y, seed = found.target.values(np.arange(len(cohort.table))), study.options.design.seed
+        tables["learning_curve"] = learning_curve(
+            cohort.data, y, study.covariates, cohort.families, study.sites, seed=seed
+        )
+    writers = [_model(study, Z, found, method).save for method in found.final]
+    paint = partial(write_statmaps, items=maps, space=cohort.space, target=name)
+    return Result(name, summary, tables, cohort.checks, [*writers, paint])
 
 
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
@@ -63,4 +84,4 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
     for found in validation.run(
         targets, methods_named(study.options.methods.pvs_methods or PAPER_METHODS), cohort.table.index
     ):
-        yield _result(study, found)
+        yield _result(study, validation.Z, found)

@@ -20,6 +20,7 @@ class StatMap(NamedTuple):
     statistic: str
     values: np.ndarray
     meaning: str
+    blank: float = 0  # in volumes, for what was not analysed: a p of 0 would look like a finding
 
 
 def region_names(space: Space) -> list[str]:
@@ -60,8 +61,8 @@ def _write_one(folder: Path, item: StatMap, space: Space, atlas: anatomy.Atlas |
                 by_region.to_dict(), atlas.labels, space, name, folder / f"{_stem(space, item)}.pscalar.nii"
             )
     if space.format == "nifti":
-        values = np.nan_to_num(values)
-    extension, blank = EXTENSIONS[space.format], "0" if space.format == "nifti" else "NaN"
+        values, space = np.nan_to_num(space.expand(values.astype(np.float32)), nan=item.blank), space.full
+    extension, blank = EXTENSIONS[space.format], f"{item.blank:g}" if space.format == "nifti" else "NaN"
     sidecar = {
         "Description": f"{item.meaning} Elements that were not analysed are {blank}.",
         "Target": target,

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from neuropvs import anatomy
@@ -15,7 +16,12 @@ from neuropvs.cohort.sample import Cohort, Sample
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.covariates import code_covariates
+from neuropvs.evaluation.targets import Target
+from neuropvs.workflows.models import Distribution, Model, Preprocessing, ScoreAdjustment
 from neuropvs.workflows.options import Options
+
+FEWEST_PARTICIPANTS = 10
+NO_TARGET = "cohort"
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Result:
     checks: pd.DataFrame
     writers: Sequence[Callable[[Path], None]] = field(default_factory=list)  # each adds files to the folder
     dropped: pd.DataFrame | None = None  # exclusions of this analysis alone
+    rows: np.ndarray | None = None  # who is left after them
 
 
 def atlas_of(options: Options, space: Space) -> anatomy.Atlas | None:
@@ -73,3 +80,43 @@ class Study:
         identity = self.sample.table[self.source.identity].iloc[rows].reset_index(drop=True)
         own = table.drop(columns="participant_id", errors="ignore").reset_index(drop=True)
         return pd.concat([identity.iloc[:, :1], own, identity.iloc[:, 1:]], axis=1)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        brain, zeros = self.source.brain, "data" if self.sample.zeros_are_data else "missing"
+        return Preprocessing(brain.statistic, brain.are_masks, zeros, self.options.selection.smooth)
+
+    def model(
+        self,
+        method: str,
+        target: Target,
+        space: Space,
+        weights: np.ndarray,
+        intercept: float,
+        mean: np.ndarray,
+        sd: np.ndarray,
+        scores: np.ndarray,
+        held_out: np.ndarray,
+        train: Any = slice(None),
+    ) -> Model:
+        """A linear score ready to be saved. `scores` are those of the rows in `train`, which it does not keep."""
+        covariates = self.sample.table[self.source.design].iloc[train]
+        adjustment = (
+            ScoreAdjustment.fit(scores, covariates, self.design.to_numpy()[train]) if self.source.design else None
+        )
+        return Model(
+            space,
+            method,
+            target.name,
+            len(scores),
+            intercept,
+            self.preprocessing,
+            Distribution.of(scores),
+            weights,
+            mean.astype(np.float32),
+            sd.astype(np.float32),
+            smoothing_mask=getattr(self.source.brain, "included", None) if self.options.selection.smooth else None,
+            adjustment=adjustment,
+            held_out_sd=float(held_out.std()),
+            levels=list(target.levels) if target.levels else None,
+        )

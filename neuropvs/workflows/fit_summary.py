@@ -1,0 +1,162 @@
+"""`neuropvs fit-summary`: PVS-B from summary statistics and a reference, with no individual data."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.special import ndtri
+
+from neuropvs.brain import BrainMap, Space
+from neuropvs.cohort.maps import statistic_in
+from neuropvs.cohort.reader import read_like
+from neuropvs.errors import DataError, UsageError
+from neuropvs.formats.nifti import reorient
+from neuropvs.formats.tables import write_table
+from neuropvs.pvs.reference import Reference
+from neuropvs.pvs.summary import Summary, meta_analyse
+from neuropvs.pvs.summary_fit import fit_summary
+from neuropvs.runtime.files import fingerprint, stamp
+from neuropvs.workflows.models import PERCENTILES, Distribution, Model
+from neuropvs.workflows.output import Output, json_text, write_whole
+from neuropvs.workflows.pvs import MEANINGS
+from neuropvs.workflows.sharing import Shared, read_shared
+from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
+
+log = logging.getLogger(__name__)
+LEAST_OVERLAP = 0.75
+
+
+def _from_maps(
+    paths: Sequence[Path], sizes: Sequence[int], statistic: str | None, n_covariates: int, space: Space
+) -> list[Shared[Summary]]:
+    """Other tools' t or z maps. A study on GIfTI surfaces has a file for each hemisphere, one after the other."""
+    per_study = len(space.parts) if space.format == "gifti" else 1
+    studies = [paths[start : start + per_study] for start in range(0, len(paths), per_study)]
+    if len(sizes) != len(studies):
+        raise UsageError(
+            f"Give --n one sample size for each t or z map: there are {len(studies)}, and {len(sizes)} sizes."
+        )
+    summaries = []
+    for files, n in zip(studies, sizes, strict=True):
+        kind = statistic or statistic_in(files[0].name)
+        if kind not in ("t", "z"):
+            raise UsageError(f"The name of {files[0]} does not say that it holds t or z. Add --stat t or --stat z.")
+        convert = Summary.from_t if kind == "t" else Summary.from_z
+        summaries.append(Shared(convert(read_like(files, space), n, n_covariates), space, None))
+    return summaries
+
+
+def _places(path: Path, own: Space, reference: Space) -> np.ndarray:
+    """For each of the reference's features, its place among those of `own`, or -1."""
+    if own.format == reference.format == "table":
+        places = {name: place for place, name in enumerate(region_names(own))}
+        return np.array([places.get(name, -1) for name in region_names(reference)])
+    numbered = reorient(BrainMap(own.expand(np.arange(own.size), -1), own.full), reference)
+    labels = [(own.mesh, reference.mesh), *([(own.name, reference.name)] if own.format == "nifti" else [])]
+    if numbered.space != reference.full or any(first and second and first != second for first, second in labels):
+        described = [" in ".join(filter(None, (str(space), space.mesh or space.name))) for space in (own, reference)]
+        raise DataError(
+            f"The reference does not fit {path}: the summary has {described[0]}, and the reference {described[1]}. "
+            "Make the reference in the summary's space."
+        )
+    return numbered.values[reference.positions]
+
+
+def _aligned(path: Path, shared: Shared[Summary], reference: Shared[Reference]) -> Summary:
+    theirs, ours = shared.preprocessing, reference.preprocessing
+    if theirs and ours:
+        kinds = {kind.statistic.casefold() for kind in (theirs, ours) if kind.statistic}
+        if len(kinds) > 1 or theirs.masks != ours.masks:
+            raise DataError(
+                f"The reference does not fit {path}: they were made from different kinds of map ({theirs}; {ours})."
+            )
+    summary, places = shared.content, _places(path, shared.space, reference.space)
+    shared_features, its_own = (
+        np.isfinite(np.append(summary.correlations, np.nan)[places]).sum(),
+        np.isfinite(summary.correlations).sum(),
+    )
+    log.info("%s: N = %d; %d of its %d features are in the reference.", path, summary.n, shared_features, its_own)
+    if shared_features < LEAST_OVERLAP * min(its_own, len(places)):
+        raise DataError(f"The reference does not fit {path}: they share only {shared_features:,} features.")
+    arrays = {name: getattr(summary, name) for name in ("correlations", "sd", "counts")}
+    return replace(
+        summary, **{name: np.append(values, np.nan)[places] for name, values in arrays.items() if values is not None}
+    )
+
+
+def run_fit_summary(
+    folder: Path,
+    paths: Sequence[Path],
+    reference_path: Path,
+    sizes: Sequence[int],
+    statistic: str | None,
+    n_covariates: int,
+    overwrite: bool,
+) -> None:
+    output = Output(folder, overwrite)
+    run = fingerprint([stamp(path) for path in (*paths, reference_path)], sizes, statistic, n_covariates)
+    output.is_resumable(folder, run)
+    reference = read_shared(reference_path, Reference)
+    stored, maps = [path for path in paths if path.suffix == ".npz"], [path for path in paths if path.suffix != ".npz"]
+    studies = [(path, read_shared(path, Summary)) for path in stored]
+    from_maps = _from_maps(maps, sizes, statistic, n_covariates, reference.space.full)
+    studies += zip(maps[:: len(maps) // len(from_maps)], from_maps, strict=True) if from_maps else ()
+    targets = list(dict.fromkeys(shared.target for _, shared in studies if shared.target))
+    if len({name.casefold() for name in targets}) > 1:
+        log.warning(
+            "The summaries' targets have different names (%s). They are taken to be one measure.", ", ".join(targets)
+        )
+    aligned = [_aligned(path, shared, reference) for path, shared in studies]
+    summary = aligned[0] if len(aligned) == 1 else meta_analyse(aligned)
+    fit = fit_summary(summary, reference.content)
+
+    used, space, target = fit.used, reference.space.subset(fit.used), targets[0] if targets else "target"
+    spread = Distribution(
+        fit.score_mean, fit.score_sd, (fit.score_mean + fit.score_sd * ndtri(PERCENTILES / 100)).tolist()
+    )
+    details = {"signal_fraction": fit.signal_fraction, "n_summaries": len(aligned), "n_reference": reference.content.n}
+    assert reference.preprocessing is not None
+    weights, mean, sd = (
+        values[used].astype(np.float32) for values in (fit.coef, reference.content.mean, reference.content.sd)
+    )
+    model = Model(
+        space,
+        "pvsB",
+        target,
+        summary.n,
+        fit.intercept,
+        reference.preprocessing,
+        spread,
+        weights,
+        mean,
+        sd,
+        in_target_units=fit.in_target_units,
+        details=details,
+    )
+    items = [
+        StatMap("pvsB", name, values[used], MEANINGS[name])
+        for name, values in (("weight", fit.coef), ("pattern", fit.pattern))
+    ]
+    record = {
+        "run": run,
+        "summaries": paths,
+        "reference": reference_path,
+        "n": summary.n,
+        **details,
+        "diagnostics": asdict(fit.diagnostics),
+    }
+    output.create()
+    with output.publish(folder, record) as draft:
+        model.save(draft)
+        write_statmaps(draft, items, space, target)
+        if space.format == "table":
+            write_table(
+                {"region": region_names(space), **{item.statistic: item.values for item in items}},
+                draft / "weights.tsv",
+            )
+    write_whole(output.run_record(run), json_text(record))
+    log.info(
+        "PVS-B from N = %d, with signal fraction %.3f: %s", summary.n, fit.signal_fraction, folder / "model-pvsB.npz"
+    )

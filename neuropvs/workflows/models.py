@@ -1,0 +1,138 @@
+"""A linear score that travels: what is in a model file, and how it scores a map."""
+
+import os
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.brain import Space
+from neuropvs.cohort.cells import category_key
+from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.formats.stored import Stored, read_stored_file, write_stored
+
+PERCENTILES = np.arange(1, 100)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What the training maps were, and what was done to them."""
+
+    statistic: str | None
+    masks: bool
+    zeros: str
+    smooth: float | None
+
+
+@dataclass(frozen=True)
+class Distribution:
+    mean: float
+    sd: float
+    percentiles: list[float]  # the 1st to the 99th
+
+    @classmethod
+    def of(cls, scores: np.ndarray) -> "Distribution":
+        return cls(float(scores.mean()), float(scores.std()), np.percentile(scores, PERCENTILES).tolist())
+
+    def z(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.mean) / (self.sd or np.nan)
+
+    def percentile(self, scores: np.ndarray) -> np.ndarray:
+        """A score that many share gets their middle rank. Beyond the stored range it is 0.5 or 99.5."""
+        edges, slack = np.array(self.percentiles), 1e-6 * self.sd
+        sides = [np.interp(scores + side * slack, edges, PERCENTILES, left=0.5, right=99.5) for side in (-1, 1)]
+        return np.mean(sides, axis=0)
+
+
+@dataclass(frozen=True)
+class ScoreAdjustment:
+    """What the covariates add to the score: one number per covariate column, and none per feature."""
+
+    intercept: float
+    slopes: dict[str, float]
+    levels: dict[str, dict[str, float]]
+    distribution: Distribution
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, covariates: pd.DataFrame, coded: np.ndarray) -> "ScoreAdjustment":
+        """`coded` is `covariates` as `code_covariates` gives it."""
+        adjustment = Adjustment(coded)
+        intercept, *rest = adjustment.coefficients(scores).tolist()
+        numbers, slopes, levels = iter(rest), {}, {}
+        for name, column in covariates.items():
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                levels[str(name)] = {category_key(str(level)): next(numbers) for level in column.cat.categories}
+            else:
+                slopes[str(name)] = next(numbers)
+        adjusted = adjustment.residual(scores) + scores.mean()
+        return cls(intercept - float(scores.mean()), slopes, levels, Distribution.of(adjusted))
+
+
+class Scored(NamedTuple):
+    score: float
+    coverage: float  # the share of the score's weight that the map has values for
+    distance: float  # the root mean square of the map's values, in training SDs from the training mean
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """score = intercept + sum(weights * clip(x, low, high)) over the elements of `space`, with gaps at `mean`."""
+
+    space: Space
+    method: str
+    target: str
+    n: int
+    intercept: float
+    preprocessing: Preprocessing
+    distribution: Distribution
+    weights: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+    smoothing_mask: np.ndarray | None = None  # where the training maps were smoothed, in their files' layout
+    adjustment: ScoreAdjustment | None = None
+    held_out_sd: float | None = None  # of the scores of participants who were not trained on
+    levels: list[str] | None = None  # what 0 and 1 stand for
+    in_target_units: bool = True
+    own_atlas: bool = False
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def score(self, values: np.ndarray) -> Scored:
+        """Score one map, given in the full layout of `space` with NaN where it has no value."""
+        x = values[self.space.positions].astype(float)
+        present, stakes = np.isfinite(x), np.abs(self.weights * self.sd)
+        x = np.where(present, x, self.mean)
+        deviations = ((x - self.mean)[present & (self.sd > 0)] / self.sd[present & (self.sd > 0)]) ** 2
+        score = float(np.clip(x, self.low, self.high) @ self.weights + self.intercept)
+        coverage = float(stakes[present].sum() / stakes.sum()) if stakes.any() else float(present.mean())
+        return Scored(score, coverage, float(np.sqrt(deviations.mean())) if len(deviations) else np.nan)
+
+    def save(self, folder: Path) -> None:
+        content = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "space"}
+        arrays = {name: value for name in ARRAYS if (value := content.pop(name)) is not None}
+        metadata = {name: asdict(value) if name in PARTS and value else value for name, value in content.items()}
+        write_stored(folder / f"model-{self.method}.npz", "model", Stored(metadata, self.space, arrays))
+
+
+ARRAYS = ("weights", "mean", "sd", "low", "high", "smoothing_mask")
+PARTS = ("preprocessing", "distribution", "adjustment")
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a model file."""
+    with read_stored_file(Path(path), "model") as (metadata, space, arrays):
+        del metadata["written_by"]
+        metadata["preprocessing"] = Preprocessing(**metadata["preprocessing"])
+        metadata["distribution"] = Distribution(**metadata["distribution"])
+        if saved := metadata["adjustment"]:
+            metadata["adjustment"] = ScoreAdjustment(**saved | {"distribution": Distribution(**saved["distribution"])})
+        model = Model(space, **metadata | {name: arrays[name] for name in ARRAYS if name in arrays})
+        numbers = np.concatenate([model.weights, model.mean, model.sd, [model.intercept]])
+        if not (
+            model.weights.shape == model.mean.shape == model.sd.shape == (space.size,) and np.isfinite(numbers).all()
+        ):
+            raise ValueError("its weights do not fit its Space")
+        return model

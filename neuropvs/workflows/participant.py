@@ -1,0 +1,176 @@
+"""The participant level: each person's checks, region means and, with a model, score."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from neuropvs import __version__
+from neuropvs.anatomy import Atlas
+from neuropvs.cohort.identity import label_of
+from neuropvs.cohort.loading import describe_exclusions, open_brain_data, open_phenotype
+from neuropvs.cohort.maps import Maps
+from neuropvs.cohort.records import Entry
+from neuropvs.cohort.region_tables import RegionTables
+from neuropvs.cohort.sample import region_values
+from neuropvs.cohort.visits import Visit
+from neuropvs.errors import CannotCreateError, DataError, NeuropvsError, listing
+from neuropvs.formats.tables import table_text
+from neuropvs.workflows import scoring
+from neuropvs.workflows.models import Scored
+from neuropvs.workflows.options import Options
+from neuropvs.workflows.output import Output, json_text, safe_name, write_whole
+from neuropvs.workflows.session import open_output, session
+from neuropvs.workflows.statmaps import region_names
+from neuropvs.workflows.study import atlas_of
+
+log = logging.getLogger(__name__)
+
+
+class Measured(NamedTuple):
+    problem: str
+    checks: dict[str, Any]
+    regions: tuple[np.ndarray, np.ndarray] | None  # means and coverage
+    scored: Scored | None
+
+
+def _measure(
+    entry: Entry, size: int, zeros_are_data: bool, atlas: Atlas | None, scorer: scoring.Scorer | None, is_table: bool
+) -> Measured:
+    record = entry.source.load()
+    checks = {
+        "elements": size,
+        "nonzero": int(np.isfinite(record.values).sum()),
+        "scale": entry.scale,
+        "flag": entry.flag,
+    }
+    if entry.problem:
+        return Measured(entry.problem, checks, None, None)
+    regions = region_values(entry, atlas, zeros_are_data) if atlas else None
+    if is_table:
+        values = record.dense(size, zeros_are_data)
+        regions = values, np.isfinite(values).astype(float)
+    return Measured("", checks, regions, scorer(entry) if scorer else None)
+
+
+def _atlas(options: Options, brain: Maps | RegionTables) -> Atlas | None:
+    try:
+        return atlas_of(options, brain.space)
+    except NeuropvsError as error:
+        if options.methods.atlas or not options.methods.model:
+            raise
+        log.info("Scores need no atlas, so only the region means are left out. %s", error)
+        return None
+
+
+def _identity(visits: list[Visit]) -> pd.DataFrame:
+    table = pd.DataFrame({"participant_id": [visit.participant for visit in visits]})
+    return (
+        table.assign(session_id=[f"ses-{visit.session}" for visit in visits])
+        if any(visit.session for visit in visits)
+        else table
+    )
+
+
+def _scores(
+    options: Options, scorer: scoring.Scorer, brain: Maps | RegionTables, measured: dict[int, Measured]
+) -> pd.DataFrame:
+    """A row for each visit that could be scored, indexed by its place. Low coverage goes into `measured`."""
+    model, rows = scorer.model, [row for row, own in measured.items() if own.scored]
+    table = (
+        _identity(brain.visits)
+        .loc[rows]
+        .join(pd.DataFrame([measured[row].scored for row in rows], rows, Scored._fields))
+    )
+    for row, refusal in zip(rows, scoring.refusals(table), strict=True):
+        measured[row] = measured[row]._replace(problem=refusal)
+    table = table.loc[[row for row in rows if not measured[row].problem]]
+    effects, notes = np.full(len(brain.visits), np.nan), ["none: the model has no covariates"] * len(brain.visits)
+    if model.adjustment:
+        wanted = [*model.adjustment.slopes, *model.adjustment.levels]
+        effects, notes = scoring.covariate_effects(
+            model.adjustment, open_phenotype(options.input, brain, options.selection, options.columns, wanted)
+        )
+    placed = scoring.placed_in_cohort(model, table["score"].to_numpy(dtype=float), effects[table.index])
+    table = table.assign(**placed, adjustment=np.array(notes)[table.index], method=model.method, target=model.target)
+    scoring.warn_of_distance(model, table)
+    first = ["participant_id", "score", "z", "percentile", "coverage", "adjustment"]
+    return table[[*first, *table.columns.drop(first)]]
+
+
+def _stem(output: Output, visit: Visit) -> str:
+    name = f"sub-{safe_name(label_of(visit.participant))}"
+    return str(output.folder / name / (name + (f"_ses-{safe_name(visit.session)}" if visit.session else "")))
+
+
+def _write_all(output: Output, texts: dict[Path, str]) -> None:
+    """A file that is there already and the same is finished work. One that differs needs --overwrite."""
+    old = {path: path.read_text(encoding="utf-8", errors="replace") for path in texts if path.exists()}
+    if (changed := [path for path in old if old[path] != texts[path]]) and not output.overwrite:
+        raise CannotCreateError(
+            f"{listing(changed, 2)}: other results are there. Add --overwrite, or choose another OUTPUT."
+        )
+    for path, text in texts.items():
+        if old.get(path) != text:
+            path.parent.mkdir(exist_ok=True)
+            write_whole(path, text)
+
+
+def run_participants(options: Options) -> None:
+    with session(options) as start_writing:
+        output = open_output(options)
+        model = scoring.model_of(options) if options.methods.model else None
+        brain = (
+            scoring.open_for_model(options, model, None)
+            if model
+            else open_brain_data(options.input, options.selection, options.columns, None)
+        )
+        scorer = scoring.Scorer.of(options, model, brain) if model else None
+        atlas, space, visits = _atlas(options, brain), brain.space, brain.visits
+        if options.running.dry_run:
+            log.info("Dry run: %d visits on %s would be read. Nothing was written.", len(visits), space)
+            return
+        start_writing(output)
+        usable = {row: visit for row, visit in enumerate(visits) if not visit.problem}
+        results = brain.apply(
+            _measure, list(usable.values()), space.size, brain.zeros_are_data, atlas, scorer, space.format == "table"
+        )
+        measured = {row: Measured(visit.problem, {}, None, None) for row, visit in enumerate(visits)} | dict(
+            zip(usable, results, strict=True)
+        )
+        scores = _scores(options, scorer, brain, measured) if scorer else None
+
+        reasons = pd.Series([own.problem for own in measured.values()])
+        exclusions = _identity(visits).assign(reason=reasons)[reasons != ""]
+        if len(exclusions) == len(visits):
+            raise DataError(f"No map can be used. {visits[0].participant}: {reasons[0]}.")
+        log.info("%s", describe_exclusions(len(visits) - len(exclusions), exclusions))
+        names, texts = atlas.names if atlas else region_names(space) if space.format == "table" else (), {}
+        for row, (visit, own) in enumerate(zip(visits, measured.values(), strict=True)):
+            stem = _stem(output, visit)
+            about = {
+                "version": __version__,
+                "files": visit.paths,
+                "space": str(space),
+                "zeros_are_data": brain.zeros_are_data,
+            }
+            texts[Path(f"{stem}_checks.json")] = json_text({"excluded": own.problem or None, **own.checks, **about})
+            if own.regions and not own.problem:
+                texts[Path(f"{stem}_regions.tsv")] = table_text(
+                    {"region": names, "mean": own.regions[0], "coverage": own.regions[1]}
+                )
+            if scores is not None and not own.problem:
+                texts[Path(f"{stem}_scores.tsv")] = table_text(scores.loc[[row]])
+        # Jobs for single participants touch no shared file, so any number may run at once.
+        everyone = not options.selection.participant_label
+        if everyone:
+            texts[output.logs / "exclusions.tsv"] = table_text(exclusions)
+        if everyone and scores is not None:
+            texts[output.folder / "scores.tsv"] = table_text(scores)
+        _write_all(output, texts)
+        if everyone:
+            with output.locked():
+                output.gather_exclusions()
+        log.info("Results: %s", output.folder / "scores.tsv" if everyone and scorer else output.folder)

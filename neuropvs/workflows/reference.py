@@ -1,0 +1,19 @@
+"""--share without a target: a cohort that has no phenotype can still be a reference."""
+
+from collections.abc import Iterator, Sequence
+
+from neuropvs.brain import Space
+from neuropvs.evaluation.targets import Target
+from neuropvs.workflows.options import Options
+from neuropvs.workflows.sharing import reference_of, share_writers
+from neuropvs.workflows.study import NO_TARGET, Result, Study
+
+
+def check(options: Options, space: Space) -> None:
+    """Any Space will do."""
+
+
+def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
+    rank = len(reference_of(study).content.eigenvalues)
+    summary = {"rank": rank, "finding": f"a reference of rank {rank} is in group/{NO_TARGET}/reference/reference.npz."}
+    yield Result(NO_TARGET, summary, {}, study.cohort.checks, share_writers(study, None))

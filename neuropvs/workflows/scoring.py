@@ -1,0 +1,166 @@
+"""Applying a saved model to another cohort's maps, or refusing to."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from neuropvs import anatomy
+from neuropvs.brain import Regions, Space
+from neuropvs.cohort.cells import category_key
+from neuropvs.cohort.loading import open_brain_data
+from neuropvs.cohort.maps import Maps
+from neuropvs.cohort.phenotype import Phenotype
+from neuropvs.cohort.records import Entry
+from neuropvs.cohort.region_tables import RegionTables
+from neuropvs.cohort.selection import locate
+from neuropvs.errors import DataError, UsageError, listing
+from neuropvs.workflows.models import Model, ScoreAdjustment, Scored, load_model
+from neuropvs.workflows.options import Options
+from neuropvs.workflows.study import atlas_of
+
+log = logging.getLogger(__name__)
+
+LEAST_COVERAGE = 0.75
+FAR_DISTANCE = 3
+
+
+def model_of(options: Options) -> Model:
+    assert options.methods.model is not None
+    return load_model(locate(options.methods.model, options.input))
+
+
+def open_for_model(options: Options, model: Model, work_dir: Path | None) -> Maps | RegionTables:
+    """The brain data, prepared as the training maps were and carried to their Space."""
+    selection, trained = options.selection, model.preprocessing
+    if not selection.region_table:
+        smooth = trained.smooth if selection.smooth is None else selection.smooth
+        selection = replace(selection, smooth=smooth, zeros=selection.zeros or trained.zeros)  # type: ignore[arg-type]
+        if smooth:
+            log.info("Maps are smoothed by %g mm; the model's were by %g mm.", smooth, trained.smooth or 0)
+    brain = open_brain_data(options.input, selection, options.columns, work_dir)
+    if isinstance(brain, Maps):
+        brain.onto, brain.inside = (None if model.space.format == "table" else model.space), model.smoothing_mask
+    return brain
+
+
+def _check_kind(model: Model, brain: Maps | RegionTables) -> None:
+    trained = model.preprocessing
+    if trained.statistic and brain.statistic and trained.statistic.casefold() != brain.statistic.casefold():
+        raise DataError(
+            f"The model was trained on {trained.statistic} maps, but these are {brain.statistic} maps. "
+            f"Its weights are in other units. Give {trained.statistic} maps, with --stat if INPUT has several."
+        )
+    if isinstance(brain, Maps) and trained.masks and brain.are_continuous:
+        raise DataError("The model was trained on masks, such as lesions, but these maps are continuous.")
+    if not trained.masks and brain.are_masks:
+        raise DataError("The model was trained on continuous maps, but these are masks.")
+    if not ((trained.statistic and brain.statistic) or trained.masks):
+        log.warning(
+            "The names do not show that these maps hold the model's statistic (%s). Check it, or state it with --stat.",
+            trained.statistic or "unnamed",
+        )
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores one visit's record. It goes to wherever the maps are read."""
+
+    model: Model
+    size: int
+    zeros_are_data: bool
+    atlas: anatomy.Atlas | None
+    transfer: Any
+
+    @classmethod
+    def of(cls, options: Options, model: Model, brain: Maps | RegionTables) -> "Scorer":
+        _check_kind(model, brain)
+        try:
+            space, atlas = brain.space, None
+            if model.space.format == "table" and space.format != "table":
+                if model.own_atlas and not options.methods.atlas:
+                    raise UsageError("The model's regions are those of its authors' own atlas. Give it with --atlas.")
+                atlas = atlas_of(options, space)
+            given = Space((Regions(atlas.names),), "table") if atlas else space
+            transfer = None if given == model.space.full else anatomy.resampler_between(given, model.space)
+        except DataError as error:
+            raise DataError(f"The maps are not in the model's space. {error}") from None
+        return cls(model, space.size, brain.zeros_are_data, atlas, transfer)
+
+    def __call__(self, entry: Entry) -> Scored:
+        values = entry.source.load().dense(self.size, self.zeros_are_data)
+        if self.atlas is not None:
+            values = self.atlas.means(values).astype(np.float32)
+        return self.model.score(values if self.transfer is None else self.transfer(values))
+
+
+def refusals(scored: pd.DataFrame) -> list[str]:
+    """Why each row's score is refused, or ""."""
+    return [
+        f"low coverage: the map has {share:.0%} of the model's weight, under {LEAST_COVERAGE:.0%}"
+        if share < LEAST_COVERAGE
+        else ""
+        for share in scored["coverage"]
+    ]
+
+
+def warn_of_distance(model: Model, scored: pd.DataFrame) -> None:
+    far = scored["participant_id"][scored["distance"] > FAR_DISTANCE]
+    if len(far) and not model.preprocessing.masks:
+        log.warning(
+            "These maps lie over %d SDs from the training maps; check their units: %s.", FAR_DISTANCE, listing(far)
+        )
+
+
+def covariate_effects(adjustment: ScoreAdjustment, phenotype: Phenotype) -> tuple[np.ndarray, list[str]]:
+    """What the covariates add to each visit's score, NaN where they are not all known, and what was done."""
+    n_visits, names = len(phenotype.visits), [*adjustment.slopes, *adjustment.levels]
+    if absent := [name for name in names if not phenotype.has(name)]:
+        return np.full(n_visits, np.nan), [f"none: no column {listing(absent)}"] * n_visits
+    terms, unseen = {}, {}
+    for name, slope in adjustment.slopes.items():
+        numbers = phenotype.reader.numbers(name, phenotype.cells(name))
+        if numbers is None:
+            raise DataError(f"The model takes {name!r} as a number, but here the column holds words.")
+        terms[name] = slope * numbers
+    for name, effects in adjustment.levels.items():
+        keys = pd.Series([category_key(cell.text) if cell else None for cell in phenotype.cells(name)], dtype=object)
+        unseen[name] = (keys.notna() & ~keys.isin(list(effects))).to_numpy()
+        terms[name] = np.where(unseen[name], 0, keys.map(effects).to_numpy(dtype=float))
+        if unseen[name].any():
+            log.warning(
+                "%s: the model knows %s, so %s get an average effect.",
+                name,
+                listing(effects),
+                listing(keys[unseen[name]].unique()),
+            )
+    notes = []
+    for row in range(n_visits):
+        missing, new = (
+            [name for name in names if np.isnan(terms[name][row])],
+            [name for name in unseen if unseen[name][row]],
+        )
+        notes.append(
+            f"none: missing {listing(missing)}"
+            if missing
+            else "covariates" + (f", with a new {listing(new)}" if new else "")
+        )
+    return adjustment.intercept + np.sum(list(terms.values()), axis=0), notes
+
+
+def placed_in_cohort(model: Model, scores: np.ndarray, effects: np.ndarray) -> dict[str, np.ndarray]:
+    """Each score against the training cohort: after adjustment where `effects` is known, else as it is."""
+    adjusted, done = scores - effects, np.isfinite(effects)
+    raw, own = model.distribution, model.adjustment.distribution if model.adjustment else model.distribution
+    comparable = done | (model.adjustment is None)
+    return {
+        "z": np.where(done, own.z(adjusted), raw.z(scores)),
+        "percentile": np.where(done, own.percentile(adjusted), raw.percentile(scores)),
+        "adjusted_score": adjusted,
+        "z_held_out": np.where(
+            comparable, (np.where(done, adjusted, scores) - own.mean) / (model.held_out_sd or np.nan), np.nan
+        ),
+    }

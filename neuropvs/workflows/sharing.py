@@ -1,0 +1,66 @@
+"""--share: the summary and reference files, and reading them back."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, fields
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from neuropvs.brain import Space
+from neuropvs.evaluation.targets import Target
+from neuropvs.formats.stored import Stored, read_stored_file, write_stored
+from neuropvs.pvs.reference import Reference, build_reference
+from neuropvs.pvs.summary import Summary, summarise
+from neuropvs.workflows.models import Preprocessing
+from neuropvs.workflows.study import Study
+
+log = logging.getLogger(__name__)
+Content = TypeVar("Content", Summary, Reference)
+
+
+class Shared(NamedTuple, Generic[Content]):
+    content: Content
+    space: Space
+    preprocessing: Preprocessing | None  # unknown for a map from another tool
+    target: str = ""
+
+
+def _write(shared: Shared[Any], kind: str, folder: Path) -> None:
+    values = {field.name: getattr(shared.content, field.name) for field in fields(shared.content)}
+    arrays = {name: values.pop(name) for name, value in list(values.items()) if isinstance(value, np.ndarray)}
+    assert shared.preprocessing is not None
+    metadata = {"numbers": values, "preprocessing": asdict(shared.preprocessing), "target": shared.target}
+    write_stored(folder / f"{kind}.npz", kind, Stored(metadata, shared.space, arrays))
+
+
+def read_shared(path: Path, kind: type[Content]) -> Shared[Content]:
+    with read_stored_file(path, kind.__name__.lower()) as (metadata, space, arrays):
+        own = {field.name: arrays[field.name] for field in fields(kind) if field.name in arrays}
+        if len(own["sd"]) != space.size:
+            raise ValueError("its arrays do not fit its Space")
+        return Shared(
+            kind(**metadata["numbers"] | own), space, Preprocessing(**metadata["preprocessing"]), metadata["target"]
+        )
+
+
+@lru_cache(maxsize=1)
+def reference_of(study: Study) -> Shared[Reference]:
+    cohort, seed = study.cohort, study.options.design.seed
+    reference = build_reference(cohort.data, study.covariates, study.sites, seed=seed, groups=cohort.families)
+    return Shared(reference, cohort.space, study.preprocessing)
+
+
+def share_writers(study: Study, target: Target | None) -> list[Callable[[Path], None]]:
+    """What adds the shared files to a result, if they were asked for."""
+    if not study.options.methods.share:
+        return []
+    log.warning("Summary and reference files are not anonymous: someone who has a map may tell whether it took part.")
+    writers: list[Callable[[Path], None]] = [partial(_write, reference_of(study), "reference")]
+    if target is not None:
+        cohort = study.cohort
+        summary = summarise(cohort.data, target.values(np.arange(len(cohort.table))), study.covariates, study.sites)
+        writers.append(partial(_write, Shared(summary, cohort.space, study.preprocessing, target.name), "summary"))
+    return writers
