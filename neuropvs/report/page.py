@@ -1,0 +1,150 @@
+"""Putting the page together."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from neuropvs import __version__
+from neuropvs.errors import MissingInputError, listing
+from neuropvs.report.answers import answer
+from neuropvs.report.blocks import Blocks, Plot, Table
+from neuropvs.report.commands import opening_lines
+from neuropvs.report.factor import factor_blocks
+from neuropvs.report.gallery import Gallery
+from neuropvs.report.methods import cited_in, methods_text
+from neuropvs.report.participants import participant_blocks, same_participants
+from neuropvs.report.saved import NoPictureError, Saved, find_results
+from neuropvs.report.sections import analysis_blocks, main_map
+from neuropvs.report.style import STYLE
+from neuropvs.report.viewer import viewer_of
+from neuropvs.report.words import ANALYSES, joined
+from neuropvs.runtime.files import whole_file
+
+# Targets after the first get their essential figures, and the others as long as the total is within this count.
+MOST_FIGURES = 72
+Item = tuple[str, Any]  # a kind of element in the template, and its content
+
+
+def _grouped(results: Iterable[Saved], key: Callable[[Saved], str]) -> dict[str, list[Saved]]:
+    return {name: list(own) for name, own in groupby(results, key)}
+
+
+def _names(results: Sequence[Saved]) -> str:
+    by_target = _grouped(results, lambda result: result.target)
+    return listing((f"{name} ({joined(result.analysis for result in own)})" for name, own in by_target.items()), 20)
+
+
+def _items(result: Saved, blocks: Blocks, gallery: Gallery, in_full: bool) -> Iterator[Item]:
+    skipped = []
+    for block in blocks:
+        if not isinstance(block, Plot):
+            yield "table" if isinstance(block, Table) else "note", block
+        elif in_full or block.essential or gallery.holds(result, block):
+            try:
+                yield "figure", gallery.show(result, block)
+            except NoPictureError as reason:
+                yield "note", f"{block.title}: there is no brain picture. {reason}"
+        else:
+            skipped.append(block.title)
+    if skipped:
+        yield "skipped", "; ".join(skipped)
+
+
+def _target_blocks(results: Sequence[Saved]) -> dict[Saved, list[Any]]:
+    """One target's results. A factor model that two of them share is shown once."""
+    blocks: dict[Saved, list[Any]] = {}
+    for result in results:
+        shown = any(result.table("factor_parameters").equals(other.table("factor_parameters")) for other in blocks)
+        blocks[result] = [*(() if shown else factor_blocks(result)), *analysis_blocks(result)]
+    return blocks
+
+
+def _targets_in_full(blocks: dict[Saved, list[Any]]) -> set[str]:
+    plots = [(result.target, block) for result, own in blocks.items() for block in own if isinstance(block, Plot)]
+    total, chosen = sum(plot.essential for _, plot in plots), set()
+    for target in dict.fromkeys(result.target for result in blocks):
+        total += sum(name == target and not plot.essential for name, plot in plots)
+        if total <= MOST_FIGURES or not chosen:
+            chosen.add(target)
+    return chosen
+
+
+def _viewer(results: Sequence[Saved]) -> dict[str, Any]:
+    """One viewer for the page, since each carries megabytes of script: that of the first map with a finding."""
+    reason = "None of these results has both a map and detectable signal."
+    for result in sorted(results, key=lambda result: not answer(result).found):
+        if (main := main_map(result)) and main[1]:
+            try:
+                viewer = viewer_of(result, main[0])
+            except NoPictureError as error:
+                reason = str(error)
+                continue
+            caveat = "" if answer(result).found or result.with_signal else " Nothing in it survives correction."
+            return {"html": viewer.html, "caption": f"{result.target}: {main[0].title}.{caveat} {viewer.caption}"}
+    return {"html": "", "caption": f"There is no map to rotate or slice. {reason}"}
+
+
+def _commands(results: Sequence[Saved], gallery: Gallery) -> Iterator[tuple[str, list[str]]]:
+    for result in results:
+        if (main := main_map(result)) and result.map_files(main[0].method, main[0].statistic):
+            try:
+                yield f"{result.target}: {main[0].title}", opening_lines(result, main[0], gallery)
+            except NoPictureError:
+                continue  # the figure's place already says that the file cannot be read
+
+
+def _content(results: Sequence[Saved], gallery: Gallery, every_figure: bool) -> dict[str, Any]:
+    by_target = _grouped(results, lambda result: result.target)
+    blocks = {result: own for group in by_target.values() for result, own in _target_blocks(group).items()}
+    in_full = set(by_target) if every_figure else _targets_in_full(blocks)
+    sections = {
+        result: {
+            "title": ANALYSES[result.analysis],
+            "anchor": f"result-{place}",
+            "place": result.place,
+            "answer": answer(result),
+            "parts": list(_items(result, blocks[result], gallery, result.target in in_full)),
+        }
+        for place, result in enumerate(results, start=1)
+    }
+    cohorts = [
+        (_names(own), list(_items(own[0], participant_blocks(own[0]), gallery, own[0].target in in_full)))
+        for own in same_participants(results)
+    ]
+    runs = _grouped(sorted(results, key=lambda result: result.record["run"]), lambda result: result.record["run"])
+    methods = [(_names(own), methods_text(own)) for own in sorted(runs.values(), key=lambda own: results.index(own[0]))]
+    return {
+        "version": __version__,
+        "subject": listing(by_target, 4),
+        "targets": {target: [sections[result] for result in own] for target, own in by_target.items()},
+        "cohorts": cohorts,
+        "viewer": _viewer(results),
+        "methods": methods,
+        "references": cited_in(" ".join(text for _, text in methods)),
+        "commands": list(_commands(results, gallery)),
+    }
+
+
+def write_report(output_folder: Path, every_figure: bool = False) -> Path:
+    """Write `report.html` and `figures/` from the results saved in an output folder, and return the page's path.
+
+    With many targets, the later ones get only their main figures, unless `every_figure` is set.
+    """
+    output = Path(output_folder)
+    results = find_results(output)
+    if not results:
+        raise MissingInputError(f"{output} holds no finished group results to report. Run the group level first.")
+    gallery = Gallery(output / "figures")
+    with matplotlib.style.context(["default", STYLE]):
+        content = _content(results, gallery, every_figure)
+    loader = PackageLoader("neuropvs.report")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    page = output / "report.html"
+    with whole_file(page) as temporary:
+        temporary.write_text(templates.get_template("report.html.jinja").render(content), encoding="utf-8")
+    gallery.close()
+    return page

@@ -1,0 +1,94 @@
+"""The main map in one of nilearn's viewers, as a page of its own for an iframe."""
+
+import re
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from neuropvs import anatomy
+from neuropvs.brain import BrainMap
+from neuropvs.report import slices, surfaces
+from neuropvs.report.brains import Scale, Shown, is_by_region, scale_of
+from neuropvs.report.saved import NoPictureError, Saved
+
+COARSER = {"fsaverage": "fsaverage6"}  # its first vertices, at a quarter of the page's size
+HEMISPHERE_GAP_MM = 6
+MOST_VOXELS_ACROSS = 100
+REMOTE_ICON = re.compile(r'<link rel="icon"[^>]*>')
+
+
+class Viewer(NamedTuple):
+    html: str
+    caption: str
+
+
+def _rotatable(halves: list[surfaces.Hemisphere], scale: Scale, title: str) -> Viewer:
+    from nilearn.plotting import view_surf
+
+    name = COARSER.get(halves[0].mesh, halves[0].mesh)
+    points, faces, values, depths = [], [], [], []
+    for place, (_, hemi, own) in enumerate(halves):
+        coordinates, triangles = anatomy.load_mesh(name, hemi, "inflated")
+        x = coordinates[:, 0]
+        x += -x.max() - HEMISPHERE_GAP_MM if hemi == "L" else HEMISPHERE_GAP_MM - x.min()
+        points.append(coordinates)
+        faces.append(triangles.astype(np.int32) + place * len(x))
+        values.append(np.nan_to_num(own[: len(x)]))
+        depths.append(np.where(anatomy.sulcal_depth(name, hemi) > 0, surfaces.SULCUS, surfaces.GYRUS))
+    background = np.concatenate(depths).astype(np.float32)
+    background[:2] = 0, 1  # the viewer stretches the background from its lowest value to its highest
+    view = view_surf(
+        (np.vstack(points), np.vstack(faces)),
+        np.concatenate(values),
+        background,
+        threshold=scale.high * 1e-4,
+        vmax=scale.high,
+        title=title,
+        title_fontsize=14,
+        engine="niivue",
+    )
+    thinned = f" It is shown at the vertices of {name}." if name != halves[0].mesh else ""
+    return Viewer(view.get_standalone(), f"Drag to rotate the cortex, and scroll to zoom.{thinned}")
+
+
+def _sliceable(brain_map: BrainMap, volume: slices.Volume, scale: Scale) -> Viewer:
+    from nibabel import Nifti1Image
+    from nilearn.plotting import view_img
+
+    points, values = volume.support()
+    on_template = slices.fits_template(brain_map, points)
+    low, high = slices.TEMPLATE_BOX if on_template else volume.box()
+    step = 2.0 if on_template else float((high - low).max() / MOST_VOXELS_ACROSS)
+    affine = np.diag([step, step, step, 1])
+    affine[:3, 3] = low
+    grid = np.moveaxis(np.indices(np.ceil((high - low) / step).astype(int) + 1), 0, -1) * step + low
+    shown = volume.at(grid)
+    background = slices.template().at(grid) if on_template else np.isfinite(shown) * 0.5
+    view = view_img(
+        Nifti1Image(np.nan_to_num(shown).astype(np.float32), affine),
+        Nifti1Image(np.nan_to_num(background).astype(np.float32), affine),
+        cut_coords=points[np.abs(values).argmax()].clip(low, high).tolist(),
+        threshold=0,
+        vmax=scale.high,
+        black_bg=False,
+        dim=0,
+        resampling_interpolation="nearest",
+        width_view=860,
+    )
+    return Viewer(view.get_standalone(), f"Click to move the slices. The map is sampled every {step:.2g} mm.")
+
+
+def viewer_of(result: Saved, shown: Shown) -> Viewer:
+    """No text of the user's enters the viewer, whose templates escape nothing."""
+    brain_map = result.read_map(shown.method, shown.statistic)
+    scale = scale_of(brain_map.values, shown.statistic, is_by_region(result))
+    (halves, problem), volume = surfaces.hemispheres(brain_map), slices.volume_of(brain_map)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about thresholds and masked arrays
+        if any(np.isfinite(half.values).any() for half in halves):
+            viewer = _rotatable(halves, scale, shown.title)
+        elif volume and np.isfinite(volume.values).any():
+            viewer = _sliceable(brain_map, volume, scale)
+        else:
+            raise NoPictureError(problem or "The map is zero everywhere.")
+    return viewer._replace(html=REMOTE_ICON.sub("", viewer.html, count=1))
