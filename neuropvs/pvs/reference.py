@@ -77,7 +77,7 @@ class Reference:
         excess = np.sqrt(np.maximum(self.eigenvalues - self.remaining, 0))
         chunks = [slice(start, start + CHUNK) for start in range(0, len(indices), CHUNK)]
         loadings = (self.eigenvectors[indices[chunk]] * excess for chunk in chunks)
-        values, rotation = _leading(sum(part.T @ part for part in loadings), len(excess))
+        values, rotation = _leading(np.asarray(sum(part.T @ part for part in loadings)), len(excess))
         to_vectors = excess[:, None] * rotation / np.sqrt(values)
         eigenvectors = np.empty((len(indices), len(values)), dtype=np.float32)
         for chunk in chunks:
