@@ -23,8 +23,15 @@ from neuropvs.runtime.files import whole_file
 
 RECORD = "run.json"
 RECORD_VERSION = 1
+DRAFT, REPLACED = ".unfinished", ".replaced"
 ROOT_FILES = ("dataset_description.json", ".bidsignore", "report.html", "exclusions.tsv", "scores.tsv", "README")
 BIDSIGNORE = "group\nlogs\nwork\nfigures\nreport.html\nexclusions.tsv\nscores.tsv\n*.npz\n*_statmap.*\nsub-*\n"
+README = """\
+Results of neuropvs. Open report.html; the tables and maps are under group/ and sub-*/.
+
+work/, if it is here, holds a copy of each participant's map, so that a run can resume. No result depends on it.
+Delete it before you share this folder. The tables that list participants hold their data too.
+"""
 
 
 def safe_name(text: str) -> str:
@@ -52,6 +59,11 @@ def read_record(folder: Path) -> dict[str, Any] | None:
         return dict(json.loads((folder / RECORD).read_text(encoding="utf-8")))
     except (OSError, ValueError):
         return None
+
+
+def _is_from(folder: Path, run: str) -> bool:
+    record = read_record(folder) or {}
+    return record.get("run") == run and all((folder / name).exists() for name in record["files"])
 
 
 def check_apart(input_folder: Path, folder: Path) -> None:
@@ -95,11 +107,10 @@ class Output:
             "DatasetType": "derivative",
             "GeneratedBy": [{"Name": "neuropvs", "Version": __version__}],
         }
-        readme = "Results of neuropvs. Open report.html; the tables and maps are under group/ and sub-*/.\n"
         for name, text in {
             "dataset_description.json": json_text(description),
             ".bidsignore": BIDSIGNORE,
-            "README": readme,
+            "README": README,
         }.items():
             if not (self.folder / name).exists():
                 write_whole(self.folder / name, text)
@@ -119,9 +130,19 @@ class Output:
             logging.getLogger("neuropvs").removeHandler(handler)
             handler.close()
 
-    def locked(self) -> FileLock:
-        """Runs may share an OUTPUT, and take turns to write."""
-        return FileLock(self.logs / ".lock")
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Runs may share an OUTPUT, and take turns to write. So any draft found here is that of a killed run."""
+        with FileLock(self.logs / ".lock"):
+            self._remove_drafts()
+            try:
+                yield
+            finally:
+                self._remove_drafts()
+
+    def _remove_drafts(self) -> None:
+        for name in (DRAFT, REPLACED):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def result_folder(self, target: str, analysis: str) -> Path:
         return self.folder / "group" / safe_name(target) / analysis
@@ -132,36 +153,32 @@ class Output:
 
     def is_resumable(self, folder: Path, run: str) -> bool:
         """Whether this very run finished that result before it was cut short. Raises if it may not be replaced."""
-        record = read_record(folder)
-        if record is None:
-            return False
-        whole = all((folder / name).exists() for name in record.get("files", ()))
-        if whole and record.get("run") == run and not self.run_record(run).exists():
+        if _is_from(folder, run) and not self.run_record(run).exists():
             return True
-        if not self.overwrite:
-            raise CannotCreateError(f"{folder} holds finished results. Add --overwrite, or choose another OUTPUT.")
+        self._check_replaceable(folder)
         return False
+
+    def _check_replaceable(self, folder: Path) -> None:
+        if read_record(folder) is not None and not self.overwrite:
+            raise CannotCreateError(f"{folder} holds finished results. Add --overwrite, or choose another OUTPUT.")
 
     @contextmanager
     def publish(self, folder: Path, record: dict[str, Any]) -> Iterator[Path]:
         """Yield a draft folder. When all is written, it takes the place of `folder` in one step."""
-        draft, old = self.folder / ".unfinished", self.folder / ".replaced"
+        draft = self.folder / DRAFT
         with self.locked():
-            try:
-                for leftover in (draft, old):
-                    shutil.rmtree(leftover, ignore_errors=True)
-                draft.mkdir()
-                yield draft
-                files = sorted(path.name for path in draft.iterdir())
-                content = {"format_version": RECORD_VERSION, "version": __version__, **record, "files": files}
-                (draft / RECORD).write_text(json_text(content), encoding="utf-8")
-                self.is_resumable(folder, record["run"])
-                self._replace(draft, folder, old)
-            finally:
-                for leftover in (draft, old):
-                    shutil.rmtree(leftover, ignore_errors=True)
+            draft.mkdir()
+            yield draft
+            # The same command, given twice at once, may have got here first, and may be reading its result.
+            if _is_from(folder, record["run"]) and not self.overwrite:
+                return
+            self._check_replaceable(folder)
+            files = sorted(path.name for path in draft.iterdir())
+            content = {"format_version": RECORD_VERSION, "version": __version__, **record, "files": files}
+            (draft / RECORD).write_text(json_text(content), encoding="utf-8")
+            self._replace(draft, folder)
 
-    def _replace(self, draft: Path, folder: Path, old: Path) -> None:
+    def _replace(self, draft: Path, folder: Path) -> None:
         record = read_record(folder)
         ours = {RECORD, *record.get("files", ())} if record else set()
         present = {path.name for path in folder.iterdir()} if folder.exists() else set()
@@ -171,7 +188,7 @@ class Output:
         if present <= ours:
             folder.parent.mkdir(parents=True, exist_ok=True)
             if folder.exists():
-                folder.rename(old)
+                folder.rename(self.folder / REPLACED)
             draft.rename(folder)
             return
         # The user's own files stay where they are. Until the last move, the record marks the result as incomplete.

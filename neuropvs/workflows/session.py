@@ -10,6 +10,7 @@ from logging.handlers import BufferingHandler
 from neuropvs import __version__
 from neuropvs.errors import CannotCreateError, NeuropvsError
 from neuropvs.runtime.cluster import on_cluster
+from neuropvs.runtime.files import PARTIAL, remove_abandoned
 from neuropvs.runtime.threads import usable_cores, use_threads
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.output import Output, check_apart
@@ -30,6 +31,12 @@ def session(options: Options) -> Iterator[Callable[[Output], None]]:
     """Yield the function that creates OUTPUT. A mistake found before it is called leaves nothing behind."""
     earlier = BufferingHandler(capacity=sys.maxsize)
     n_threads = options.running.n_jobs or usable_cores()
+
+    def tidy() -> None:
+        for folder in (options.output, options.output / "logs"):
+            remove_abandoned(folder.glob(PARTIAL))
+        remove_abandoned(options.work_dir.rglob(PARTIAL))
+
     with ExitStack() as stack:
 
         def start_writing(output: Output) -> None:
@@ -38,6 +45,9 @@ def session(options: Options) -> Iterator[Callable[[Output], None]]:
             output.create()
             stack.enter_context(output.logging(earlier.buffer))
             log.removeHandler(earlier)
+            # First to free the disk, and last for what a lost worker left.
+            tidy()
+            stack.callback(tidy)
 
         log.addHandler(earlier)
         stack.callback(log.removeHandler, earlier)
