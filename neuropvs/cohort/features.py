@@ -18,6 +18,10 @@ class Features(NamedTuple):
     keep: np.ndarray  # bool, over the full layout
     mean: np.ndarray  # float32, of the kept features: what fills their gaps
 
+    def columns(self) -> np.ndarray:
+        """Each element's column in the matrix, or -1."""
+        return np.where(self.keep, np.cumsum(self.keep, dtype=np.int32) - 1, np.int32(-1))
+
 
 @kernel
 def _tally(edges: np.ndarray, values: np.ndarray, counts: np.ndarray, totals: np.ndarray, leaders: np.ndarray) -> None:

@@ -184,7 +184,7 @@ def load_cohort(
         name: source.phenotype.column_or_text(name) for name in source.phenotype.names() if column_key(name) not in used
     }
     source.table = pd.concat([source.table, pd.DataFrame(others, index=source.table.index)], axis=1)
-    cohort = source.sample(outcomes).cohort(work, memory_gb)
+    cohort = source.sample(outcomes).cohort(work, memory_gb, dense=True)
     if scratch and isinstance(cohort.data, np.ndarray):
         scratch.cleanup()
     return replace(cohort, scratch=scratch)

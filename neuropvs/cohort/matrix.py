@@ -63,7 +63,7 @@ def assemble(
 ) -> tuple[np.ndarray | DiskMatrix, np.ndarray]:
     """The matrix with its gaps filled, on disk if `path` is given, and the share of features each row really had."""
     shape = n_rows, n_features = len(entries), len(features.mean)
-    columns = np.where(features.keep, np.cumsum(features.keep, dtype=np.int32) - 1, np.int32(-1))
+    columns = features.columns()
     coverage = np.empty(n_rows)
     step = max(1, VALUES_PER_BATCH // n_features)
     starts = range(0, n_rows, step)

@@ -11,7 +11,8 @@ import pandas as pd
 
 from neuropvs.anatomy import Atlas
 from neuropvs.brain import Regions, Space
-from neuropvs.cohort.features import choose_features
+from neuropvs.cohort.features import Features, choose_features
+from neuropvs.cohort.masks import MaskMatrix, as_runs
 from neuropvs.cohort.matrix import DiskMatrix, assemble
 from neuropvs.cohort.records import Entry, Record
 from neuropvs.errors import listing
@@ -22,6 +23,7 @@ from neuropvs.runtime.threads import map_threads
 
 log = logging.getLogger(__name__)
 
+Matrix = np.ndarray | DiskMatrix | MaskMatrix
 LOW_COVERAGE = 0.75
 FAR_SCALE_RATIO = 2.5
 FAR_SCALE_DEVIATIONS = 3
@@ -31,7 +33,7 @@ FAR_SCALE_DEVIATIONS = 3
 class Cohort:
     """Brain data and behaviour, row for row."""
 
-    data: np.ndarray | DiskMatrix  # float32, participants by features, with no gaps
+    data: Matrix  # float32, participants by features, with no gaps
     space: Space  # what each column is
     table: pd.DataFrame  # participant_id, session_id when there are visits, and the behavioural columns
     families: np.ndarray  # pass as `groups`: it ties relatives, a participant's visits, and equal masks
@@ -69,16 +71,24 @@ class Sample:
     zeros_are_data: bool
     zeros_were_chosen: bool
 
-    def cohort(self, work_dir: Path, memory_gb: float | None = None) -> Cohort:
-        """The matrix of the features that pass the mask."""
+    def _matrix(
+        self, features: Features, work_dir: Path, memory_gb: float | None, dense: bool
+    ) -> tuple[Matrix, np.ndarray]:
+        """The matrix in the form that suits it, and each row's coverage."""
+        n_bytes = 4 * len(self.entries) * len(features.mean)
+        fits = self.space.format == "table" or fits_in_memory(n_bytes, memory_gb)
+        if self.zeros_are_data and not (dense and fits) and (runs := as_runs(self.entries, features)):
+            return runs, np.ones(len(self.entries))
+        name = fingerprint([entry.digest for entry in self.entries], self.zeros_are_data)
+        log.debug("The matrix takes %.2g GB.", n_bytes / GB)
+        return assemble(self.entries, features, self.zeros_are_data, None if fits else work_dir / "matrices" / name)
+
+    def cohort(self, work_dir: Path, memory_gb: float | None = None, dense: bool = False) -> Cohort:
+        """The matrix of the features that pass the mask. With `dense` it is an array whenever that fits in memory."""
         features = choose_features(self.entries, self.space.size, self.zeros_are_data, self.zeros_were_chosen)
-        shape = len(self.entries), len(features.mean)
-        n_bytes, path = 4 * shape[0] * shape[1], None
-        if self.space.format != "table" and not fits_in_memory(n_bytes, memory_gb):
-            path = work_dir / "matrices" / fingerprint([entry.digest for entry in self.entries], self.zeros_are_data)
-        where = "streamed from disk" if path else "in memory"
-        log.info("Matrix: %d rows, %d of %d features; %.2g GB, %s.", *shape, self.space.size, n_bytes / GB, where)
-        data, coverage = assemble(self.entries, features, self.zeros_are_data, path)
+        data, coverage = self._matrix(features, work_dir, memory_gb, dense)
+        where = "streamed from disk" if isinstance(data, DiskMatrix) else "in memory"
+        log.info("Matrix: %d rows, %d of %d features, %s.", *data.shape, self.space.size, where)
         checks = self.table.filter(["participant_id", "session_id"]).assign(
             coverage=coverage, scale=[entry.scale for entry in self.entries], flag=_flags(self.entries, coverage)
         )

@@ -28,6 +28,12 @@ class BlockMatrix(Protocol):
         """All rows of one of `spans`. It may be a view: never write to it."""
 
 
+@runtime_checkable
+class SparseMatrix(BlockMatrix, Protocol):
+    def operator(self, span: slice) -> Any:
+        """The block in a form that has `shape`, `@` from either side and `[rows]`, and multiplies faster."""
+
+
 def column_spans(shape: tuple[int, int]) -> list[slice]:
     """Blocks that stay in the processor's cache, yet are wide enough for BLAS."""
     n_rows, n_columns = shape

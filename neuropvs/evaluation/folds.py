@@ -39,7 +39,7 @@ def _deal_families(n_rows: int, shares: np.ndarray, groups: Any, sites: Any, see
     if sites is not None:
         home[families] = label_codes(sites, n_rows, "sites")
     order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes, home))
-    loads, weights = [0.0] * len(shares), (1 / shares).tolist()
+    loads, weights = (0.5 / shares).tolist(), (1 / shares).tolist()  # Starting from a half rounds to nearest.
     parts = np.empty(len(sizes), dtype=int)
     for family, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         parts[family] = part = loads.index(min(loads))

@@ -1,6 +1,6 @@
 """Why a model predicts what it does: Shapley values, accumulated local effects, interactions and selection."""
 
-from neuropvs.explain.interaction import h_pairwise, h_statistic
+from neuropvs.explain.interaction import h_pairwise, h_statistic, pair_interactions
 from neuropvs.explain.local_effects import ale, ale_curves
 from neuropvs.explain.selection import permutation_selection
 from neuropvs.explain.shapley import ShapImportance, shap_importance, shap_values
@@ -11,6 +11,7 @@ __all__ = [
     "ale_curves",
     "h_pairwise",
     "h_statistic",
+    "pair_interactions",
     "permutation_selection",
     "shap_importance",
     "shap_values",

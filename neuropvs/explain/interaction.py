@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from neuropvs.errors import UsageError
 from neuropvs.explain.general import BATCH, General, blocks
@@ -30,6 +31,16 @@ def h_pairwise(
     model: Any, X: Any, pairs: Iterable[tuple[Hashable, Hashable]], seed: int = 0, effort: float = 1.0
 ) -> np.ndarray:
     """H (not H²) of each pair of features, given by name or position, (n_pairs,). Rows as in `h_statistic`."""
+    return pair_interactions(model, X, pairs, seed, effort)["h"].to_numpy()
+
+
+def pair_interactions(
+    model: Any, X: Any, pairs: Iterable[tuple[Hashable, Hashable]], seed: int = 0, effort: float = 1.0
+) -> pd.DataFrame:
+    """Each pair's `h`, and `strength`: the SD of its interaction over the SD of the predictions.
+
+    H is relative to the pair's own joint effect, so a pair that hardly matters can have a high one.
+    """
     rows, names = as_rows(X, "X"), feature_names(model, X)
     chosen = []
     for pair in pairs:
@@ -38,7 +49,7 @@ def h_pairwise(
             raise UsageError(f"{pair!r} is not a pair of different features. Give a list such as [(0, 1), (0, 2)].")
         chosen.append(members)
     if not chosen:
-        return np.empty(0)
+        return pd.DataFrame(columns=["h", "strength"], dtype=float)
     route, rows = recognise(model, rows, names)
     rows = _within_budget(route, rows, len(chosen) + len(np.unique(chosen)), seed, effort)
     predictions = route.predict(rows)
@@ -47,8 +58,9 @@ def h_pairwise(
         features, index = np.unique(chosen[part], return_inverse=True)
         curves = route.dependence(rows, np.vstack([np.column_stack([features, features]), chosen[part]]))
         alone, joint = np.hsplit(curves, [len(features)])
-        strengths.append(_ratio(joint - alone[:, index].sum(axis=2), joint, predictions))
-    return np.concatenate(strengths)
+        interaction = joint - alone[:, index].sum(axis=2)
+        strengths.append([_ratio(interaction, whole, predictions) for whole in (joint, predictions[:, None])])
+    return pd.DataFrame(np.hstack(strengths).T, columns=["h", "strength"])
 
 
 def _within_budget(route: General, rows: np.ndarray, n_sets: int, seed: int, effort: float) -> np.ndarray:

@@ -40,15 +40,14 @@ def _sketches(Z: Standardised, directions: np.ndarray) -> list[np.ndarray]:
     cell_in_fold = Z.cell_in_fold.astype(Z.dtype)
 
     def part(span: slice, block: np.ndarray) -> np.ndarray:
-        by_cell = np.empty((len(bounds) - 1, columns.shape[1], block.shape[1]), dtype=Z.dtype)
-        for cell, rows in enumerate(map(slice, bounds[:-1], bounds[1:])):
-            np.matmul(columns[rows].T, block[order[rows]], out=by_cell[cell])
+        cells = map(slice, bounds[:-1], bounds[1:])
+        by_cell = np.array([(columns[rows].T @ block[order[rows]]).T for rows in cells])
         by_fold = np.tensordot(cell_in_fold, by_cell, axes=1)
-        by_fold *= Z.inverse_scale[:, None, span]
-        return np.array([products @ products.T for products in by_fold])
+        by_fold *= Z.inverse_scale[:, span, None]
+        return np.array([products.T @ products for products in by_fold])
 
     sketches = []
-    for gram, train in zip(Z.summed(part), Z.in_train, strict=True):
+    for gram, train in zip(Z.summed(part, products_only=True), Z.in_train, strict=True):
         basis = _orthonormaliser(design[train])
         fit = basis @ (basis.T @ (design[train].T @ directions[train]))
         residualise = np.vstack([np.eye(directions.shape[1]), -fit])

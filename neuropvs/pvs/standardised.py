@@ -6,14 +6,15 @@ Arrays end in (n_folds, n_rows) or (n_folds, n_features); vectors over rows are 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from neuropvs.errors import DataError
-from neuropvs.evaluation.blocks import BlockMatrix, map_blocks
+from neuropvs.evaluation.blocks import BlockMatrix, SparseMatrix, map_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.runtime.kernels import simd_kernel
+from neuropvs.runtime.threads import map_threads
 
 Result = TypeVar("Result")
 # A mean this many SDs from zero would cost float32 products too many digits, so such blocks are centred first.
@@ -89,8 +90,13 @@ class Standardised:
         self.inverse_scale[:, span] = inverse
         return span.start, bool((np.abs(mean) * inverse).max() > LARGE_MEAN)
 
-    def each_block(self, function: Callable[[slice, np.ndarray], Result]) -> Iterator[Result]:
-        """Map over blocks whose columns may have been shifted, which removing the intercept undoes."""
+    def each_block(self, function: Callable[[slice, Any], Result], products_only: bool = False) -> Iterator[Result]:
+        """Map over blocks whose columns may have been shifted, which removing the intercept undoes.
+
+        With `products_only`, `function` only multiplies the block and picks its rows, so a sparse form will do.
+        """
+        if products_only and isinstance(matrix := self.matrix, SparseMatrix):
+            return map_threads(lambda span: function(span, matrix.operator(span)), matrix.spans)
 
         def shifted(span: slice, block: np.ndarray) -> Result:
             return function(
@@ -99,9 +105,9 @@ class Standardised:
 
         return map_blocks(shifted, self.matrix)
 
-    def summed(self, function: Callable[[slice, np.ndarray], np.ndarray]) -> np.ndarray:
+    def summed(self, function: Callable[[slice, Any], np.ndarray], products_only: bool = False) -> np.ndarray:
         """The float64 sum of `function` over blocks."""
-        parts = self.each_block(function)
+        parts = self.each_block(function, products_only)
         total = next(parts).astype(float)
         for part in parts:
             total += part
@@ -119,7 +125,7 @@ class Standardised:
         """X' times vectors that are already residuals of their fold: (..., n_rows) to (..., n_features)."""
         flat = vectors.reshape(-1, self.n_rows).astype(self.dtype)
         result = np.empty((len(flat), self.n_features), dtype=self.dtype)
-        list(self.each_block(lambda span, block: np.matmul(flat, block, out=result[:, span])))
+        list(self.each_block(lambda span, block: np.copyto(result[:, span], flat @ block), products_only=True))
         return result.reshape(*vectors.shape[:-1], self.n_features)
 
     def to_features(self, vectors: np.ndarray) -> np.ndarray:
@@ -133,9 +139,9 @@ class Standardised:
 
         def scores(span: slice, block: np.ndarray) -> np.ndarray:
             weights = weights_of(span) * self.inverse_scale[:, span]
-            return (weights.reshape(-1, block.shape[1]) @ block.T).reshape(*weights.shape[:-1], self.n_rows)
+            return (block @ weights.reshape(-1, block.shape[1]).T).T.reshape(*weights.shape[:-1], self.n_rows)
 
-        return self.residual(self.summed(scores))
+        return self.residual(self.summed(scores, products_only=True))
 
     def gram_times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """Z_f Z_f' times residual `vectors` of shape (k, n_rows), the i-th in fold `folds[i]`. One pass over X."""
@@ -144,7 +150,7 @@ class Standardised:
         def product(span: slice, block: np.ndarray) -> np.ndarray:
             return block @ ((flat @ block) * self.inverse_scale[folds, span] ** 2).T
 
-        result = self.summed(product).T
+        result = self.summed(product, products_only=True).T
         for fold in np.unique(folds):
             result[folds == fold] = self.adjustments[fold].residual(result[folds == fold].T).T
         return result * self.in_train[folds]

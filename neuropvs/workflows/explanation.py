@@ -131,15 +131,16 @@ class Explainer:
             h = remembered(self.work_dir, explain.h_statistic, model, X, self.data.seed)
             overall.append(self._rows(name, h=h))
             pairs = list(combinations(np.argsort(-h, kind="stable")[:LEADING_REGIONS].tolist(), 2))
-            strengths = remembered(self.work_dir, explain.h_pairwise, model, X, pairs, self.data.seed)
-            pairwise += [
-                (name, self.regions[i], self.regions[j], value) for (i, j), value in zip(pairs, strengths, strict=True)
-            ]
+            table = remembered(self.work_dir, explain.pair_interactions, model, X, pairs, self.data.seed)
+            named = pd.DataFrame(
+                [(name, self.regions[i], self.regions[j]) for i, j in pairs], columns=["method", "first", "second"]
+            )
+            pairwise.append(named.join(table).sort_values("strength", ascending=False))
         if not overall:
             return {}
         return {
             "interactions": pd.concat(overall),
-            "interaction_pairs": pd.DataFrame(pairwise, columns=["method", "first", "second", "h"]),
+            "interaction_pairs": pd.concat(pairwise),
         }
 
 

@@ -55,9 +55,11 @@ class FactorScores:
 
     def __init__(self, model: Any, tests: pd.DataFrame) -> None:
         self.model, self.tests = model, tests
+        self.problems: dict[str, None] = {}  # of any fit so far
 
     def __call__(self, train: np.ndarray) -> np.ndarray:
-        return np.asarray(self.model.fit(self.tests.iloc[train]).transform(self.tests)[FACTOR], dtype=float)
+        self.problems |= dict.fromkeys(self.model.fit(self.tests.iloc[train]).problems_)
+        return np.asarray(self.model.transform(self.tests)[FACTOR], dtype=float)
 
 
 def factor_tables(target: Target, train: np.ndarray) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
@@ -69,4 +71,4 @@ def factor_tables(target: Target, train: np.ndarray) -> tuple[dict[str, pd.DataF
         {"measure": list(scores.model.fit_measures_), "value": list(scores.model.fit_measures_.values())}
     )
     tables = {"factor_parameters": scores.model.parameters_, "factor_fit": fit}
-    return tables, {"factor_problems": list(scores.model.problems_)}
+    return tables, {"factor_problems": list(scores.problems)}

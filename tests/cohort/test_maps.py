@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neuropvs import cross_validate_pvs, load_cohort
-from neuropvs.cohort import reader
+from neuropvs.cohort import masks, reader
 from neuropvs.cohort.features import choose_features
 from neuropvs.cohort.matrix import DiskMatrix, assemble
 from neuropvs.cohort.records import Entry, Record
@@ -179,3 +179,18 @@ def test_native_spaces_and_other_meshes_stop_the_run(tmp_path, cli):
     build(tmp_path / "surfaces", SURFACE)
     save(path_of(tmp_path / "surfaces", 3, SURFACE), np.ones(61))
     assert "sub-03" in cli(tmp_path / "surfaces", tmp_path / "out", "group", "--target", "score", code=65)
+
+
+@pytest.mark.parametrize("solver", ["rows", "iterative"])
+def test_masks_kept_as_runs_equal_the_dense_matrix(monkeypatch, solver):
+    monkeypatch.setattr(masks, "FEWEST_VALUES", 0)
+    rng, place = np.random.default_rng(0), np.arange(20000)
+    X = sum((np.abs(place - rng.integers(20000, size=(60, 1))) < rng.integers(3000, size=(60, 1))) for _ in range(3))
+    entries = [Entry.of(Record.of(row, True)) for row in X]
+    features = choose_features(entries, 20000, True, True)
+    runs, dense = masks.as_runs(entries, features), X[:, features.keep].astype(np.float32)
+    assert len(runs.spans) > 1
+    np.testing.assert_array_equal(runs, dense)
+    y = X[:, 9000] + rng.normal(size=60)
+    ours, plain = (cross_validate_pvs(data, y, methods=["pvsU", "pvsB"], solver=solver) for data in (runs, dense))
+    np.testing.assert_allclose(ours.predictions, plain.predictions, atol=1e-3)

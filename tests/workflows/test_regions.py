@@ -1,0 +1,222 @@
+import json
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import spearmanr
+
+from neuropvs import BrainMap, GFactor, anatomy, load_cohort, read_map, write_map
+from neuropvs.algorithms.comparison import ALGORITHMS, INTERACTIVE
+from neuropvs.errors import DataError
+from neuropvs.simulate import simulate_cohort
+from tests.builders import read_tsv, save_table
+
+FACTOR_MODEL = Path(__file__).parents[2] / "examples" / "g_factor_model.toml"
+QUICK = ["--analysis", "regions", "--explain", "none", "--algorithms", "univariateFdr", "ols", "elasticNet"]
+
+
+def region_table(folder, n, regions, target, seed=0, **columns):
+    """Correlated regions, and a target made from them by `target(X, noise)`."""
+    rng = np.random.default_rng(seed)
+    X = 0.75 * rng.normal(size=(n, len(regions))) + 0.66 * rng.normal(size=(n, 1))
+    table = pd.DataFrame(X, columns=regions).assign(y=target(X, rng.normal(size=n)), **columns)
+    table.insert(0, "id", [f"p{number}" for number in range(n)])
+    folder.mkdir(exist_ok=True)
+    save_table(table, folder / "regions.tsv")
+    return table
+
+
+def analyse(cli, folder, *options, out="out", code=0):
+    text = cli(
+        folder / "in", folder / out, "group", "--region-table", "regions.tsv", "--target", "y", *options, code=code
+    )
+    return text if code else folder / out / "group/y/regions"
+
+
+def test_the_papers_finding_at_the_papers_size(tmp_path, cli):
+    effects = np.random.default_rng(1).normal(size=167) * (np.arange(167) % 4 == 0)
+    region_table(tmp_path / "in", 3989, anatomy.REGION_NAMES, lambda X, e: X @ effects / (X @ effects).std() + 2 * e)
+    result = analyse(cli, tmp_path, *QUICK)
+    performance = read_tsv(result / "performance.tsv").set_index("method")
+    assert performance["r2"].sort_values().index.tolist() == ["univariateFdr", "ols", "elasticNet"]
+    assert (performance["n"] == 997).all()
+    assert read_tsv(result / "comparisons.tsv").query("metric == 'r2' and second == 'elasticNet'")["differs"].all()
+    each = read_tsv(result / "univariate_predictions.tsv").drop(columns="participant_id")
+    median = each.corrwith(read_tsv(result / "predictions.tsv")["observed"]).median()
+    assert performance.loc["univariateFdr", "r"] == pytest.approx(median, abs=1e-6)
+
+
+def test_a_planted_interaction_is_found_and_explained(tmp_path, cli):
+    regions = [*anatomy.REGION_NAMES[:6], "Left-Hippocampus", "Right-Amygdala"]
+    region_table(tmp_path / "in", 500, regions, lambda X, e: X[:, 0] * X[:, 6] + X[:, 2] - 0.3 * X[:, 3] + 0.5 * e)
+    outside = anatomy.bundled_atlas(anatomy.standard_space("fsLR91k")).paint(np.arange(1.0, 168))
+    write_map(outside, tmp_path / "outside.dscalar.nii")
+    result = analyse(cli, tmp_path, "--analysis", "regions", "--compare-map", tmp_path / "outside.dscalar.nii")
+    r2 = read_tsv(result / "performance.tsv").set_index("method")["r2"]
+    assert tuple(r2.index) == ALGORITHMS and r2[list(INTERACTIVE)].min() > r2.drop(list(INTERACTIVE)).max() + 0.1
+    for _, own in read_tsv(result / "interactions.tsv").groupby("method"):
+        assert set(own.nlargest(2, "h")["region"]) == {regions[0], regions[6]}
+    for _, own in read_tsv(result / "interaction_pairs.tsv").groupby("method"):
+        assert set(own.nlargest(1, "strength").iloc[0][["first", "second"]]) == {regions[0], regions[6]}
+    assert regions[3] in read_tsv(result / "suppression.tsv").query("method == 'svrRbf'")["region"].tolist()
+    selected = read_tsv(result / "selection.tsv").query("selected and region == @regions[2]")
+    assert set(selected["method"]) == {"univariateFdr", "univariateBonferroni", "ols", "elasticNet", "ridge", "lasso"}
+
+    importance = (
+        read_tsv(result / "importance.tsv").pivot(index="region", columns="method", values="importance").loc[regions]
+    )
+    agreement = read_tsv(result / "agreement.tsv").set_index(["first", "second"])["spearman"]
+    assert agreement["ols", "xgboost"] == pytest.approx(spearmanr(importance["ols"], importance["xgboost"])[0])
+    with_map = read_tsv(result / "map_agreement.tsv").set_index(["method", "extent"])["spearman"]
+    assert with_map["ols", "cortex"] == pytest.approx(spearmanr(importance["ols"][:6], range(6))[0])
+    (parcels,) = result.glob("*desc-svrRbf_stat-h_*.pscalar.nii")
+    image = nib.load(parcels)
+    assert image.header.get_axis(1).name[np.nanargmax(image.get_fdata())] in (regions[0], regions[6])
+
+
+def test_no_signal_is_claimed_without_one(tmp_path, cli):
+    region_table(tmp_path / "in", 60, anatomy.REGION_NAMES[:12], lambda X, e: e)
+    performance = read_tsv(
+        analyse(cli, tmp_path, "--analysis", "regions", "--explain", "importance") / "performance.tsv"
+    )
+    assert not performance["signal"].any() and performance["n_models"][0] == 0
+    assert not read_tsv(tmp_path / "out/group/y/regions/comparisons.tsv")["differs"].any()
+
+
+def test_a_planted_region_lands_on_its_own_vertices(tmp_path, cli, simulated):
+    cohort, region = load_cohort(simulated), "rh_G_front_middle"
+    atlas = anatomy.bundled_atlas(cohort.space.full)
+    inside = atlas.name_at(cohort.space.positions) == region
+    path = save_table(
+        cohort.table[["participant_id"]].assign(y=cohort.data[:, inside].mean(axis=1)), tmp_path / "y.tsv"
+    )
+    options = ["--target", "y", "--phenotype", path, "--analysis", "regions", "--algorithms", "elasticNet"]
+    cli(simulated, tmp_path / "out", "group", *options, "--explain", "importance")
+    left, right = (read_map(path) for path in sorted((tmp_path / "out/group/y/regions").glob("*importance*.gii")))
+    assert right.space.parts[0].hemi == "R"
+    np.testing.assert_array_equal(
+        np.concatenate([left.values, right.values]) > 0.5, atlas.name_at(np.arange(1284)) == region
+    )
+
+
+def test_the_test_set_teaches_nothing(tmp_path, cli):
+    columns = {"site": np.arange(200) % 3, "family_id": np.arange(200) // 2, "age": np.arange(200) % 17}
+    table = region_table(tmp_path / "in", 200, anatomy.REGION_NAMES[:9], lambda X, e: X[:, 0] + e, **columns)
+    options = [*QUICK, "--covariates", "age", "--site", "site"]
+    before = read_tsv(analyse(cli, tmp_path, *options) / "predictions.tsv")
+    held_out = table["id"].isin(before["participant_id"])
+    assert not set(table["family_id"][held_out]) & set(table["family_id"][~held_out])
+    table.loc[held_out, "y"] *= -5
+    table.loc[table["id"] == before["participant_id"][0], anatomy.REGION_NAMES[0]] = 1e6
+    save_table(table, tmp_path / "in/regions.tsv")
+    after = read_tsv(analyse(cli, tmp_path, *options, out="after") / "predictions.tsv")
+    np.testing.assert_allclose(after[["ols", "elasticNet"]][1:], before[["ols", "elasticNet"]][1:], atol=1e-6)
+    assert abs(after["ols"][0]) < 10
+
+    by_site = read_tsv(analyse(cli, tmp_path, *options, "--cv", "site", out="sites") / "included.tsv")
+    assert (by_site.groupby("site")["part"].nunique() == 1).all() and (
+        by_site.groupby("family")["part"].nunique() == 1
+    ).all()
+
+
+def test_the_papers_protocol(tmp_path, cli):
+    table = region_table(tmp_path / "in", 200, anatomy.REGION_NAMES[:9], lambda X, e: 50 + 9 * (X[:, 0] + e))
+    table.iloc[7, 3] = 40
+    save_table(table, tmp_path / "in/regions.tsv")
+    observed = read_tsv(analyse(cli, tmp_path, *QUICK, "--protocol", "paper") / "predictions.tsv")["observed"]
+    assert (observed.mean(), observed.std(ddof=0)) == pytest.approx((0, 1), abs=1e-6)
+    assert ["p7", "outlier by the paper's rule"] in read_tsv(tmp_path / "out/exclusions.tsv").iloc[
+        :, :2
+    ].to_numpy().tolist()
+    table.iloc[:, 1:10] = table.iloc[:, 1:10] ** 9
+    save_table(table, tmp_path / "in/regions.tsv")
+    assert "would drop" in analyse(cli, tmp_path, *QUICK, "--protocol", "paper", out="again", code=65)
+
+
+def test_g_is_fitted_on_training_rows(tmp_path, cli, simulated):
+    options = ["--target", "g", "--factor-model", FACTOR_MODEL, "--pvs-methods", "pvsB", *QUICK, "--analysis", "pvs"]
+    cli(simulated, tmp_path, "group", *options)
+    tests = read_tsv(simulated / "phenotype/battery.tsv").set_index("participant_id")
+    specific = {
+        "language": ["picvocab", "reading", "listsort", "matrix"],
+        "flexibility": ["flanker", "cardsort", "pattern"],
+        "memory": ["picseq", "ravlt"],
+    }
+    for analysis, fold in (("pvs", 3), ("regions", "test")):
+        held_out = read_tsv(tmp_path / "group/g" / analysis / "predictions.tsv").query("fold == @fold")
+        model = GFactor(specific).fit(tests.drop(held_out["participant_id"]))
+        np.testing.assert_allclose(
+            held_out["observed"], model.transform(tests.loc[held_out["participant_id"]])["g"], atol=1e-3
+        )
+        assert "cfi.robust" in read_tsv(tmp_path / "group/g" / analysis / "factor_fit.tsv")["measure"].tolist()
+
+
+def test_region_names_are_never_guessed(tmp_path):
+    table = region_table(tmp_path, 30, ["smri_1", "smri_2", "smri_total"], lambda X, e: e)
+    with pytest.raises(DataError, match="--region-names"):
+        load_cohort(tmp_path, region_table="regions.tsv")
+    names = save_table(
+        pd.DataFrame({"column": ["smri_2", "smri_1"], "region": ["Left-Thalamus-Proper", "mine"]}),
+        tmp_path / "names.tsv",
+    )
+    cohort = load_cohort(tmp_path, region_table="regions.tsv", region_names=names, target="y")
+    assert cohort.space.parts[0].names == ("Left-Thalamus", "mine")
+    np.testing.assert_allclose(cohort.data, table[["smri_2", "smri_1"]], rtol=1e-6)
+
+
+def test_the_participant_level_equals_workbench(tmp_path, cli, workbench):
+    folder = simulate_cohort(tmp_path / "in", 10, "cifti")
+    cli(folder, tmp_path / "out", "participant", "--participant_label", "0003")
+    assert [path.name for path in (tmp_path / "out").glob("sub-*")] == ["sub-0003"]
+    ours = read_tsv(tmp_path / "out/sub-0003/sub-0003_regions.tsv")
+    atlas = anatomy.bundled_atlas(anatomy.standard_space("fsLR91k"))
+    write_map(BrainMap(atlas.labels + 1.0, atlas.space), tmp_path / "ids.dscalar.nii")
+    (tmp_path / "names.txt").write_text(
+        "".join(f"{name}\n{key} 1 1 1 255\n" for key, name in enumerate(atlas.names, 1))
+    )
+    workbench("-cifti-label-import", tmp_path / "ids.dscalar.nii", tmp_path / "names.txt", tmp_path / "a.dlabel.nii")
+    (path,) = folder.glob("sub-0003/func/*.nii")
+    workbench(
+        "-cifti-parcellate", path, tmp_path / "a.dlabel.nii", "COLUMN", tmp_path / "p.pscalar.nii", "-only-numeric"
+    )
+    theirs = read_map(tmp_path / "p.pscalar.nii")
+    np.testing.assert_allclose(
+        ours.set_index("region")["mean"][list(theirs.space.parts[0].names)], theirs.values, atol=1e-5
+    )
+    assert json.loads((tmp_path / "out/sub-0003/sub-0003_checks.json").read_text())["nonzero"] == 91282
+
+
+def test_age_from_fcon1000(real_data, tmp_path, cli):
+    options = ["--region-table", "fcon1000.csv", "--target", "age", *QUICK, "--analysis", "pvs"]
+    assert "1 duplicate" in cli(real_data / "fcon1000", tmp_path, "group", *options)
+    assert 0.75 < read_tsv(tmp_path / "group/age/regions/performance.tsv").set_index("method")["r"]["elasticNet"] < 0.9
+    assert read_tsv(tmp_path / "group/age/pvs/performance.tsv").set_index("method")["r2"]["pvsB"] > 0.6
+    assert len(read_tsv(tmp_path / "group/age/pvs/weights.tsv")) == 167
+
+
+def test_nihss_from_the_stroke_regions(real_data, tmp_path, cli):
+    cli(
+        real_data / "soop_lesions",
+        tmp_path,
+        "group",
+        "--maps",
+        "NIfTI/bwsr{subject}_lesion.nii.gz",
+        "--target",
+        "nihss",
+        *QUICK,
+    )
+    assert 0.4 < read_tsv(tmp_path / "group/nihss/regions/performance.tsv").set_index("method")["r"]["elasticNet"] < 0.6
+
+
+def test_the_aomic_tables_as_they_are(real_data, tmp_path, cli):
+    folder = real_data / "aomic_piop2/derivatives/fs_stats"
+    tables = sorted(folder.glob("*measure-volume*"))
+    cli(folder, tmp_path / "out", "group", "--region-table", *tables, "--target", "sex", *QUICK)
+    assert read_tsv(tmp_path / "out/group/sex/regions/performance.tsv").set_index("method")["auc"]["elasticNet"] > 0.75
+    assert read_tsv(tmp_path / "out/group/sex/regions/coverage.tsv")["analysed"].sum() == 167
+    mixed = [*tables, *folder.glob("*thickness_hemi-lh*")]
+    assert "one measure" in cli(
+        folder, tmp_path / "mixed", "group", "--region-table", *mixed, "--target", "sex", code=65
+    )
