@@ -54,6 +54,14 @@ def main(measure: Callable[[int], Iterable[Row]]) -> None:
         options.json.write_text(json.dumps(rows, indent=1))
 
 
+def write_section(name: str, text: str) -> None:
+    """Replace what lies between a pair of markers in docs/performance.md."""
+    page = Path(__file__).parents[1] / "docs" / "performance.md"
+    start, end = f"<!-- {name} -->\n", f"\n<!-- end of {name} -->"
+    before, rest = page.read_text(encoding="utf-8").split(start)
+    page.write_text(before + start + text + rest[rest.index(end) :], encoding="utf-8")
+
+
 def with_noise(signal: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
     """A target of unit variance, of which `signal` explains `share`."""
     signal = (signal - signal.mean()) / signal.std()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from neuropvs.pvs.methods import PAPER_METHODS, Method, methods_named
 from neuropvs.pvs.scores import Fit, Route, Scorer
 from neuropvs.pvs.standardised import Standardised
 from neuropvs.runtime.progress import track
+from neuropvs.runtime.tasks import run_batches
 
 BOOTSTRAP_DRAWS = 1000
 
@@ -132,16 +134,11 @@ class Validation:
         """The target less its covariate fit, about its own mean."""
         return self._held_out(self.Z.residual(y) + self._training_mean(y))
 
-    def _permuted_r(self, y: np.ndarray, method: Method, orders: np.ndarray) -> np.ndarray:
+    def permuted_r(self, y: np.ndarray, method: Method, orders: np.ndarray) -> np.ndarray:
         """Cross-validated r with the target's residuals permuted (Freedman and Lane)."""
-        residuals, values = self.Z.adjustments[-1].residual(y.T).T, []
-        for start in range(0, len(orders), self.scorer.batch_size):
-            permuted = residuals[:, orders[start : start + self.scorer.batch_size]].swapaxes(0, 1)
-            scores = np.array([fit.scores for (fit,) in self.scorer.fit(permuted, [method])])
-            values.append(
-                correlation(self._standardised(scores)[:, self.scored], self._observed(permuted)[:, self.scored])
-            )
-        return np.concatenate(values)
+        permuted = self.Z.adjustments[-1].residual(y.T).T[:, orders].swapaxes(0, 1)
+        scores = np.array([fit.scores for (fit,) in self.scorer.fit(permuted, [method])])
+        return correlation(self._standardised(scores)[:, self.scored], self._observed(permuted)[:, self.scored])
 
     def _with_claims(self, assessment: Assessment, y: np.ndarray, name: str, method: Method) -> Assessment:
         """Only one method, fixed beforehand, gets a permutation test: nine tests would give nine chances."""
@@ -149,7 +146,11 @@ class Validation:
         p = pd.Series(dtype=float)
         if r > 0 and not signal[name]:
             exchange = Exchangeability(self.n_rows, self.families, self.sites)
-            p[name] = permutation_p(r, lambda orders: self._permuted_r(y, method, orders), exchange, self.seed)
+
+            def statistic(orders: np.ndarray) -> np.ndarray:
+                return np.concatenate(list(run_batches(_permuted_r, orders, self.scorer.batch_size, self, y, method)))
+
+            p[name] = permutation_p(r, statistic, exchange, self.seed)
             signal[name] = p[name] < ALPHA
         return assessment.with_claims(signal, p)
 
@@ -157,7 +158,7 @@ class Validation:
         patterns = self.Z.covariances(np.array([fit.scores[-1] for fit in fits.values()]) / self.n_rows)
         coefs = np.array([fit.weights(-1) * self.Z.inverse_scale[-1] for fit in fits.values()])
         rounded = coefs.astype(self.Z.dtype)
-        raw = self.Z.summed(lambda span, block: rounded[:, span] @ block.T)
+        raw = self.Z.summed(lambda span, block: (block @ rounded[:, span].T).T, products_only=True)
         raw += y[-1].mean() - raw.mean(axis=1, keepdims=True)
         final = {}
         for (name, fit), coef, pattern, scores in zip(fits.items(), coefs, patterns, raw, strict=True):
@@ -198,15 +199,21 @@ class Validation:
 
     def run(self, targets: Sequence[Target], methods: dict[str, Method], ids: Any) -> Iterator[TargetResult]:
         """Yield each target's result. Targets share the passes over the matrix, as far as memory allows."""
-        size = self.scorer.batch_size
-        starts = range(0, len(targets), size)
-        for start in track(starts, "Fitting polyvertex scores", len(starts)):
-            batch = targets[start : start + size]
-            ys = np.array([[target.values(fit.train) for fit in self.Z.adjustments] for target in batch])
-            for target, y in zip(batch, ys, strict=True):
-                check_residual(target.name, y[-1], self.Z.adjustments[-1])
-            for target, y, fits in zip(batch, ys, self.scorer.fit(ys, list(methods.values())), strict=True):
-                yield self._result(target, y, dict(zip(methods, fits, strict=True)), methods, ids)
+        ys = np.array([[target.values(fit.train) for fit in self.Z.adjustments] for target in targets])
+        for target, y in zip(targets, ys, strict=True):
+            check_residual(target.name, y[-1], self.Z.adjustments[-1])
+        self.scorer.prepare(list(methods.values()))
+        fitted = chain.from_iterable(run_batches(_fit, ys, self.scorer.batch_size, self.scorer, list(methods.values())))
+        for target, y, fits in zip(targets, ys, track(fitted, "Fitting polyvertex scores", len(ys)), strict=True):
+            yield self._result(target, y, dict(zip(methods, fits, strict=True)), methods, ids)
+
+
+def _fit(ys: np.ndarray, scorer: Scorer, methods: list[Method]) -> list[list[Fit]]:
+    return scorer.fit(ys, methods)
+
+
+def _permuted_r(orders: np.ndarray, validation: Validation, y: np.ndarray, method: Method) -> np.ndarray:
+    return validation.permuted_r(y, method, orders)
 
 
 def cross_validate_pvs(

@@ -11,7 +11,7 @@ from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.covariates import covariate_matrix
 from neuropvs.evaluation.folds import label_codes, make_folds
 from neuropvs.evaluation.performance import correlation, r_squared
-from neuropvs.evaluation.targets import check_residual, column_target
+from neuropvs.evaluation.targets import Target, check_residual, column_target
 from neuropvs.pvs.methods import methods_named
 from neuropvs.pvs.scores import Scorer
 from neuropvs.pvs.standardised import Standardised
@@ -66,7 +66,7 @@ def learning_curve(
     if repeats < 1:
         raise UsageError(f"A learning curve needs at least 1 repeat, not {repeats}.")
     name = str(getattr(y, "name", None) or "target")
-    target = column_target(name, y, n).values(np.arange(n))
+    target = y if isinstance(y, Target) else column_target(name, y, n)
     design, families = covariate_matrix(covariates, n, sites), label_codes(groups, n)
     rounds = range(seed, seed + -(-repeats // FOLDS))
     splits = [fold for shuffle in rounds for fold in make_folds(n, FOLDS, families, sites, shuffle)][:repeats]
@@ -78,8 +78,8 @@ def learning_curve(
     for repeat, (pool, test) in enumerate(track(splits, "Learning curve", repeats), start=1):
         order = pool[np.argsort(rng.permutation(n)[families[pool]], kind="stable")]
         Z = Standardised(matrix, design, [np.sort(order[:size]) for size in sizes])
-        check_residual(name, target, Z.adjustments[-1])
-        targets = np.tile(target, (1, len(sizes), 1))
+        targets = np.array([[target.values(fit.train) for fit in Z.adjustments]])
+        check_residual(name, targets[0, -1], Z.adjustments[-1])
         (fits,) = Scorer(Z, groups=families, adjacency=adjacency, seed=seed).fit(targets, list(chosen.values()))
         observed = Z.residual(targets)[0][:, test]
         for method, fit in zip(chosen, fits, strict=True):

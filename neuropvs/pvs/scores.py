@@ -97,6 +97,11 @@ class Scorer:
         Z = self.Z
         return second_moment(self.solver.trace_squared / Z.n_train**2, Z.n_varying, Z.degrees_of_freedom)
 
+    def prepare(self, methods: Sequence[Method]) -> None:
+        """Do now what these methods' targets share, so that a cluster's workers need not each do it."""
+        if any(method.weights != "univariate" for method in methods):
+            _ = self.mu2
+
     def fit(
         self, targets: np.ndarray, methods: Sequence[Method], given_fraction: float | None = None
     ) -> list[list[Fit]]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.threads import map_threads
 
+CLUSTER_BATCHES = 8
 Result = TypeVar("Result")
 Runner = Callable[[Callable[..., Any], list[Any], tuple[Any, ...]], Iterator[Any]]
 
@@ -28,3 +29,14 @@ def run_tasks(
     """
     items = list(items)
     return list(track(runner.get()(function, items, shared), label, len(items)))
+
+
+def run_batches(function: Callable[..., Result], items: Any, most: int, *shared: Any) -> Iterator[Result]:
+    """Yield `function(batch, *shared)` for slices of at most `most` items, for work that has threads of its own.
+
+    Here they run one after another. On a cluster they are cut smaller, so that several workers get one.
+    """
+    if runner.get() is _run_locally:
+        return (function(items[start : start + most], *shared) for start in range(0, len(items), most))
+    size = min(most, -(-len(items) // CLUSTER_BATCHES))
+    return runner.get()(function, [items[start : start + size] for start in range(0, len(items), size)], shared)

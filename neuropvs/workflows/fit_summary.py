@@ -26,6 +26,7 @@ from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
 
 log = logging.getLogger(__name__)
 LEAST_OVERLAP = 0.75
+FAR_SD_RATIO = 1.15
 
 
 def _from_maps(
@@ -72,6 +73,11 @@ def _aligned(path: Path, shared: Shared[Summary], reference: Shared[Reference]) 
             raise DataError(
                 f"The reference does not fit {path}: they were made from different kinds of map ({theirs}; {ours})."
             )
+        if (theirs.smooth or 0) != (ours.smooth or 0):
+            raise DataError(
+                f"The reference does not fit {path}: the summary's maps were smoothed by {theirs.smooth or 0:g} mm, "
+                f"and the reference's by {ours.smooth or 0:g} mm. Make the reference with the same --smooth."
+            )
     summary, places = shared.content, _places(path, shared.space, reference.space)
     shared_features, its_own = (
         np.isfinite(np.append(summary.correlations, np.nan)[places]).sum(),
@@ -112,11 +118,23 @@ def run_fit_summary(
     summary = aligned[0] if len(aligned) == 1 else meta_analyse(aligned)
     fit = fit_summary(summary, reference.content)
 
+    if abs(np.log(fit.diagnostics.sd_ratio)) > np.log(FAR_SD_RATIO):
+        log.warning(
+            "The summary's maps vary %.2g times as much as the reference's. Other units do no harm, but other "
+            "smoothing does. Validate the model before using it.",
+            fit.diagnostics.sd_ratio,
+        )
+
     used, space, target = fit.used, reference.space.subset(fit.used), targets[0] if targets else "target"
     spread = Distribution(
         fit.score_mean, fit.score_sd, (fit.score_mean + fit.score_sd * ndtri(PERCENTILES / 100)).tolist()
     )
-    details = {"signal_fraction": fit.signal_fraction, "n_summaries": len(aligned), "n_reference": reference.content.n}
+    details = {
+        "signal_fraction": fit.signal_fraction,
+        "n_summaries": len(aligned),
+        "n_reference": reference.content.n,
+        "own_reference": bool(fit.own_reference),
+    }
     assert reference.preprocessing is not None
     weights, mean, sd = (
         values[used].astype(np.float32) for values in (fit.coef, reference.content.mean, reference.content.sd)

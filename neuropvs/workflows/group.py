@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from neuropvs import __version__
 from neuropvs.cohort.loading import Source, describe_exclusions, open_brain_data
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError
-from neuropvs.evaluation.targets import Target
 from neuropvs.formats.tables import write_table
 from neuropvs.runtime.files import fingerprint, stamp
+from neuropvs.runtime.timing import recording, step
+from neuropvs.workflows import dry_run
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.output import Output, json_text, write_whole
 from neuropvs.workflows.scoring import model_of, open_for_model
@@ -125,62 +127,79 @@ def _workflow(analysis: str) -> Any:
 def _analyse(
     options: Options, source: Source, targets: Targets, names: Sequence[str], pending: set[tuple[str, str]]
 ) -> Iterator[tuple[Study, str, Result]]:
-    sample = source.sample([column for name in names if name in targets.names for column in targets.columns(name)])
+    """The unfinished results of targets that share their participants."""
+    real = [name for name in names if name in targets.names]
+    with step("reading"):
+        sample = source.sample([column for name in real for column in targets.columns(name)])
     _check_size(len(sample.table), sample.exclusions)
     study = Study(options, source, sample)
-    for analysis in dict.fromkeys(analysis for analysis in (*options.analyses, "reference")):
-        wanted = [name for name in names if (name, analysis) in pending]
-        made: list[Target] = [targets.make(name, sample.table) for name in wanted if name in targets.names]
-        for result in _workflow(analysis).run(study, made) if wanted else ():
-            yield study, analysis, result
+    for analysis in options.analyses:
+        if wanted := [name for name in names if (name, analysis) in pending]:
+            made = [targets.make(name, sample.table) for name in wanted if name in real]
+            yield from ((study, analysis, result) for result in _workflow(analysis).run(study, made))
+
+
+def _open_source(options: Options, targets: Targets) -> Source:
+    work_dir = None if options.running.dry_run else options.work_dir
+    if options.methods.model:
+        brain = open_for_model(options, model_of(options), work_dir)
+    else:
+        brain = open_brain_data(options.input, options.selection, options.columns, work_dir)
+    outcomes = list(dict.fromkeys(column for name in targets.names for column in targets.columns(name)))
+    return Source(options.input, options.selection, options.columns, outcomes, brain)
+
+
+def _check(options: Options, source: Source) -> None:
+    """Whatever an analysis would refuse is refused before any of them starts."""
+    for analysis in options.analyses:
+        _workflow(analysis).check(options, source.brain.space)
+
+
+def _finish(
+    output: Output, options: Options, run: str, inputs: list[tuple[str | int, ...]], seconds: dict[str, float]
+) -> None:
+    with step("report"), output.locked():
+        from neuropvs.report import write_report  # matplotlib is slow to import
+
+        output.gather_exclusions()
+        write_report(output.folder)
+    record = {
+        "version": __version__,
+        "input": options.input.absolute(),
+        "options": _settings(options),
+        "running": asdict(options.running),
+        "seconds": seconds,
+        "inputs": [dict(zip(("path", "bytes", "modified_ns"), entry, strict=False)) for entry in inputs],
+    }
+    write_whole(output.run_record(run), json_text(record))
 
 
 def run_group(options: Options) -> list[Path]:
     """Run the analyses, and return the folders of their results."""
-    with session(options) as start_writing:
+    with session(options) as start_writing, recording() as seconds:
         output, targets = open_output(options), Targets(options)
-        work_dir = None if options.running.dry_run else options.work_dir
-        if options.methods.model:
-            brain = open_for_model(options, model_of(options), work_dir)
-        else:
-            brain = open_brain_data(options.input, options.selection, options.columns, work_dir)
-        outcomes = list(dict.fromkeys(column for name in targets.names for column in targets.columns(name)))
-        source = Source(options.input, options.selection, options.columns, outcomes, brain)
-        batches = _sharing_rows(source, targets) or [[NO_TARGET]]
-        analyses = options.analyses if targets.names else ("reference",)
+        with step("tables"):
+            source = _open_source(options, targets)
+            batches = _sharing_rows(source, targets) or [[NO_TARGET]]
+            inputs = _inputs(options, source)
         if options.running.dry_run:
-            for analysis in analyses:
-                _workflow(analysis).check(options, brain.space)
-            _workflow("dry_run").describe(options, source, targets)
+            _check(options, source)
+            dry_run.describe(options, source, targets)
             return []
 
-        inputs = _inputs(options, source)
         run = fingerprint(_settings(options), inputs)
-        folders = {
-            (name, analysis): output.result_folder(name, analysis)
-            for names in batches
-            for name in names
-            for analysis in analyses
-        }
+        keys = product(targets.names or [NO_TARGET], options.analyses)
+        folders = {key: output.result_folder(*key) for key in keys}
         pending = {key for key, folder in folders.items() if not output.is_resumable(folder, run)}
         start_writing(output)
         if len(pending) < len(folders):
             log.info("Resuming: %d of %d results are finished.", len(folders) - len(pending), len(folders))
-        for analysis in analyses:
-            _workflow(analysis).check(options, brain.space)
-        for names in batches:
-            if any(name in names for name, _ in pending):
+        with step("analysis"):
+            _check(options, source)
+            for names in (names for names in batches if any(name in names for name, _ in pending)):
                 for study, analysis, result in _analyse(options, source, targets, names, pending):
                     output.run_record(run).unlink(missing_ok=True)
-                    _save(output, study, analysis, result, run)
-        with output.locked():
-            output.gather_exclusions()
-        record = {
-            "version": __version__,
-            "input": options.input.absolute(),
-            "options": _settings(options),
-            "running": asdict(options.running),
-        }
-        files = [dict(zip(("path", "bytes", "modified_ns"), entry, strict=False)) for entry in inputs]
-        write_whole(output.run_record(run), json_text(record | {"inputs": files}))
+                    with step("saving"):
+                        _save(output, study, analysis, result, run)
+        _finish(output, options, run, inputs, seconds)
     return list(folders.values())

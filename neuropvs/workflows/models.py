@@ -129,7 +129,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         metadata["distribution"] = Distribution(**metadata["distribution"])
         if saved := metadata["adjustment"]:
             metadata["adjustment"] = ScoreAdjustment(**saved | {"distribution": Distribution(**saved["distribution"])})
-        model = Model(space, **metadata | {name: arrays[name] for name in ARRAYS if name in arrays})
+        metadata.update({name: arrays[name] for name in ARRAYS if name in arrays})
+        model = Model(space, **metadata)
         numbers = np.concatenate([model.weights, model.mean, model.sd, [model.intercept]])
         if not (
             model.weights.shape == model.mean.shape == model.sd.shape == (space.size,) and np.isfinite(numbers).all()

@@ -124,6 +124,8 @@ class Options:
         """What runs for each target. Summary statistics are part of the association analysis."""
         if self.methods.model:
             return ("validation",)
+        if self.methods.share and not self.design.target:
+            return ("reference",)
         return tuple(dict.fromkeys([*self.design.analysis, *(["association"] if self.methods.share else [])]))
 
     @property

@@ -67,10 +67,8 @@ def _result(study: Study, Z: Standardised, found: TargetResult) -> Result:
         "signal": bool(found.assessment.performance["signal"].any()),
     }
     if study.options.methods.learning_curve:
-        y, seed = found.target.values(np.arange(len(cohort.table))), study.options.design.seed
-        tables["learning_curve"] = learning_curve(
-            cohort.data, y, study.covariates, cohort.families, study.sites, seed=seed
-        )
+        design = study.covariates, cohort.families, study.sites
+        tables["learning_curve"] = learning_curve(cohort.data, found.target, *design, seed=study.options.design.seed)
     writers = [_model(study, Z, found, method).save for method in found.final]
     paint = partial(write_statmaps, items=maps, space=cohort.space, target=name)
     return Result(name, summary, tables, cohort.checks, [*writers, paint])

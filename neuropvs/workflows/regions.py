@@ -23,6 +23,7 @@ from neuropvs.evaluation.performance import Assessment, auc, r_squared
 from neuropvs.evaluation.targets import Target
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.steps import remembered
+from neuropvs.runtime.timing import step
 from neuropvs.workflows.explanation import explain_models, outside_map
 from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
@@ -201,6 +202,7 @@ def _analyse(study: Study, cohort: Cohort, atlas: Atlas | None, coverage: pd.Dat
 
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
     atlas = atlas_of(study.options, study.sample.space)
-    cohort, coverage = _regional_cohort(study, atlas)
+    with step("matrix"):
+        cohort, coverage = _regional_cohort(study, atlas)
     for target in targets:
         yield _analyse(study, cohort, atlas, coverage, target)

@@ -38,7 +38,7 @@ def _write(shared: Shared[Any], kind: str, folder: Path) -> None:
 
 def read_shared(path: Path, kind: type[Content]) -> Shared[Content]:
     with read_stored_file(path, kind.__name__.lower()) as (metadata, space, arrays):
-        own = {field.name: arrays[field.name] for field in fields(kind) if field.name in arrays}
+        own: dict[str, Any] = {field.name: arrays[field.name] for field in fields(kind) if field.name in arrays}
         if len(own["sd"]) != space.size:
             raise ValueError("its arrays do not fit its Space")
         return Shared(

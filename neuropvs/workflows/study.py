@@ -17,6 +17,7 @@ from neuropvs.cohort.selection import locate
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.covariates import code_covariates
 from neuropvs.evaluation.targets import Target
+from neuropvs.runtime.timing import step
 from neuropvs.workflows.models import Distribution, Model, Preprocessing, ScoreAdjustment
 from neuropvs.workflows.options import Options
 
@@ -59,7 +60,8 @@ class Study:
     def cohort(self) -> Cohort:
         running = self.options.running
         # On disk, the matrix reaches a cluster's workers by its path.
-        return self.sample.cohort(self.options.work_dir, 0 if running.scheduler else running.memory_gb)
+        with step("matrix"):
+            return self.sample.cohort(self.options.work_dir, 0 if running.scheduler else running.memory_gb)
 
     @property
     def covariates(self) -> pd.DataFrame:

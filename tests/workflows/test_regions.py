@@ -145,7 +145,7 @@ def test_g_is_fitted_on_training_rows(tmp_path, cli, simulated):
         "memory": ["picseq", "ravlt"],
     }
     for analysis, fold in (("pvs", 3), ("regions", "test")):
-        held_out = read_tsv(tmp_path / "group/g" / analysis / "predictions.tsv").query("fold == @fold")
+        held_out = read_tsv(tmp_path / "group/g" / analysis / "predictions.tsv").query(f"fold == {fold!r}")
         model = GFactor(specific).fit(tests.drop(held_out["participant_id"]))
         np.testing.assert_allclose(
             held_out["observed"], model.transform(tests.loc[held_out["participant_id"]])["g"], atol=1e-3

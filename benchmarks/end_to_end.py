@@ -1,0 +1,81 @@
+"""Time the command line, step by step, on simulated cohorts of each format, and write the tables into the manual."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from harness import map_data, timed, write_section
+
+from neuropvs import cross_validate_pvs
+from neuropvs.simulate import simulate_cohort
+
+ANALYSES = ("pvs", "association", "regions")
+STEPS = ("tables", "reading", "matrix", "analysis", "saving", "report")
+
+
+def run(cohort: Path, out: Path, work: Path, analysis: str) -> list[str]:
+    """Seconds by step, seconds in all, and peak memory."""
+    options = ["--target", "cognition", "--covariates", "age", "sex", "--site", "site", "--analysis", analysis]
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "neuropvs", cohort, out, "group", *options, "--work-dir", work]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    total = time.perf_counter() - start
+    if status:
+        sys.exit(f"{command} failed")
+    (record,) = out.glob("logs/run-*.json")
+    steps = [json.loads(record.read_text())["seconds"].get(step, 0) for step in STEPS]
+    shutil.rmtree(out)
+    return [*(f"{value:.1f}" for value in (total - sum(steps), *steps, total)), f"{usage.ru_maxrss / 1e6:.2f}"]
+
+
+def forget(folder: Path) -> None:
+    """Drop the files from the page cache."""
+    os.sync()
+    for path in (path for path in folder.rglob("*") if path.is_file()):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def command_line(formats: list[str], sizes: list[int], seed: int) -> str:
+    header = ["Format", "N", "Analysis", "State", "Start", *map(str.title, STEPS), "Total", "Peak GB"]
+    rows = [header, ["---"] * len(header)]
+    for kind in formats:
+        for size in sizes:
+            with TemporaryDirectory() as folder:
+                cohort, out, work = (Path(folder, name) for name in ("in", "out", "work"))
+                simulate_cohort(cohort, size, kind, seed, signal_fraction=0.4, effects="smooth")
+                forget(cohort)
+                for analysis, state in [("pvs", "cold"), *((analysis, "warm") for analysis in ANALYSES)]:
+                    rows.append([kind, f"{size:,}", analysis, state, *run(cohort, out, work, analysis)])
+                    print(*rows[-1], flush=True)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def growth(seed: int) -> str:
+    lines = ["| Participants | Features | Seconds | Seconds for 10⁸ values |", "|---|---|---|---|"]
+    X, y = map_data(40000, 20484, seed)
+    cross_validate_pvs(X[:300, :3000], y[:300], solver="iterative")
+    for n, v in ((5000, 20484), (10000, 20484), (20000, 20484), (40000, 20484), (40000, 10242), (40000, 5121)):
+        seconds, _ = timed(lambda n=n, v=v: cross_validate_pvs(X[:n, :v], y[:n]))
+        lines.append(f"| {n:,} | {v:,} | {seconds:.1f} | {seconds / (n * v / 1e8):.2f} |")
+        print(lines[-1], flush=True)
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--formats", nargs="*", default=["gifti", "cifti", "nifti"])
+    parser.add_argument("--sizes", nargs="*", type=int, default=[100, 1000, 10000])
+    parser.add_argument("--only", choices=["command-line", "growth"])
+    options = parser.parse_args()
+    if options.only != "growth":
+        write_section("command-line", command_line(options.formats, options.sizes, options.seed))
+    if options.only != "command-line":
+        write_section("growth", growth(options.seed))
