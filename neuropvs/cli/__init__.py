@@ -1,5 +1,7 @@
 """The command line: parse the options, call one workflow, and turn errors into exit codes."""
 
+import os
+import io
 import sys
 from collections.abc import Sequence
 
@@ -42,4 +44,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A cluster's locale may be ASCII.
+    # Arrow's own allocator reserves a gigabyte, which counts against ulimit -d and -v.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.exit(run(sys.argv[1:]))

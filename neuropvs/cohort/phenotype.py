@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neuropvs.anatomy import region_of_column
 from neuropvs.cohort.cells import Cell, CellReader, categories, category_key, number_in
 from neuropvs.cohort.identity import Roster, label_of, session_key
 from neuropvs.cohort.visits import Visit
@@ -21,6 +23,8 @@ log = logging.getLogger(__name__)
 
 ID_COLUMNS = ("participant_id", "src_subject_id", "subjectkey", "Subject")
 VISIT_COLUMNS = ("session_id", "eventname")
+FREESURFER_ID = re.compile(r"[lr]h\.aparc|Measure:", re.IGNORECASE)
+SUMMARY_ROWS = {"total", "grand total", "sum", "mean", "average", "median", "sd", "std", "min", "max", "count"}
 TABLE_ENDINGS = (".tsv", ".csv", ".xlsx", ".parquet")
 
 
@@ -38,15 +42,25 @@ def default_tables(root: Path) -> list[Path]:
     return [path for path in found if path.suffix in TABLE_ENDINGS and path.name[0] not in ".~"]
 
 
+def _leading_id_column(table: TextTable) -> int | None:
+    """A region table's IDs are in FreeSurfer's own column or else the first, unless that is plainly something else."""
+    own = next((place for place, name in enumerate(table.header) if FREESURFER_ID.match(name)), None)
+    first = [row[0] for row in table.rows.values()]
+    numbering = any(first == [str(number + start) for number in range(len(first))] for start in (0, 1))
+    place = own if own is not None else int(numbering and table.header[0] in ("", "Unnamed: 0"))
+    measured = any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", row[place]) for row in table.rows.values())
+    return None if measured or region_of_column(table.header[place]) else place
+
+
 class KeyedTable:
     """A table whose rows each have a participant and, perhaps, a visit."""
 
     def __init__(self, path: Path, id_column: str | None, first_column_is_id: bool = False) -> None:
         names = [*([id_column] if id_column else []), *ID_COLUMNS]
         self.text = text = read_table(path, {column_key(name) for name in (*names, *VISIT_COLUMNS)})
-        id_at = next(
-            (place for name in names if (place := text.find(name)) is not None), 0 if first_column_is_id else None
-        )
+        id_at = next((place for name in names if (place := text.find(name)) is not None), None)
+        if id_at is None and first_column_is_id:
+            id_at = _leading_id_column(text)
         visit_at = next((place for name in VISIT_COLUMNS if (place := text.find(name)) is not None), None)
         owner = (
             path.name.removesuffix("_sessions.tsv") if path.name.startswith("sub-") and visit_at is not None else None
@@ -65,7 +79,11 @@ class KeyedTable:
         # NDA puts a description of each column under the header.
         if self.keys and len(next(iter(self.keys.values()))[0].split()) > 3:
             del self.keys[next(iter(self.keys))]
-        self.keys = {number: key for number, key in self.keys.items() if key[0]}
+        self.keys = {
+            number: key
+            for number, key in self.keys.items()
+            if key[0] and key[0].casefold().rstrip(":") not in SUMMARY_ROWS
+        }
 
 
 class Phenotype:

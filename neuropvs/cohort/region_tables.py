@@ -91,6 +91,8 @@ class RegionTables:
                 "--region-table takes the place of maps: leave out --maps, --mask, --smooth and --resample."
             )
         self.tables = [KeyedTable(locate(path, root), columns.id_column, True) for path in selection.region_table]
+        if empty := [table.text.path for table in self.tables if not table.keys]:
+            raise DataError(f"{empty[0]} has no row with an ID.")
         names = [locate(selection.region_names, root)] if selection.region_names else []
         self.paths = [*(str(table.text.path) for table in self.tables), *map(str, names)]
         regions = [_regions_in(table, _own_names(names[0]) if names else {}) for table in self.tables]

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -53,15 +54,15 @@ class TextTable:
 
 
 def column_key(name: str) -> str:
-    """Column names match whatever their letter case and outer spaces."""
-    return name.strip().casefold()
+    """Column names match whatever their letter case, and with spaces for underscores."""
+    return "_".join(name.casefold().split())
 
 
 def _text_rows(path: Path) -> tuple[list[list[str]], str]:
     decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if decoded is None:
         raise DataError("is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8 or as a workbook.")
-    text = str(decoded)
+    text = unicodedata.normalize("NFC", str(decoded))
     head = [line for line in text[:1_000_000].splitlines() if line.strip()][:HEADER_SEARCH_ROWS]
 
     def rows_that_agree(separator: str) -> int:

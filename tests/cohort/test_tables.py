@@ -33,6 +33,8 @@ TEXTS = {
     "title": lambda t: ("Study 7, wave 2\n\n" + csv(t)).encode(),
     "separator hint": lambda t: ("sep=;\n" + csv(t, sep=";")).encode(),
     "upper case": lambda t: csv(t.rename(columns=str.upper)).encode(),
+    "spaces in names": lambda t: csv(t.rename(columns={"participant_id": "Participant ID"})).encode(),
+    "decomposed accents": lambda t: csv(t).replace("ü", "u\u0308", 3).encode(),
     "shuffled": lambda t: csv(t.sample(frac=1, random_state=0)).encode(),
     "bare numbers as IDs": lambda t: csv(t.assign(participant_id=range(1, 25))).encode(),
     "repeated rows": lambda t: csv(pd.concat([t, t.head(3)])).encode(),
@@ -144,3 +146,22 @@ def test_tables_of_the_parent_dataset_and_of_sessions(tmp_path):
 
 def test_users_text_is_no_formula():
     assert table_text({"=a": ["=1+1", "-x", "-1.5"], "b": [-1, 2, 3]}) == "'=a\tb\n'=1+1\t-1\n'-x\t2\n-1.5\t3\n"
+
+
+@pytest.mark.parametrize("form", ["plain", "row numbers", "total row", "ID last", "no ID"])
+def test_a_region_tables_ids(tmp_path, form):
+    values = np.random.default_rng(0).normal(size=(12, 2)).astype(np.float32)
+    table = pd.DataFrame(values, columns=["Left-Putamen", "Right-Putamen"])
+    table.insert(0, "Measure:volume" if form == "ID last" else "who", range(12, 0, -1))
+    forms = {
+        "row numbers": table.to_csv(),
+        "total row": csv(table) + "Total,1.5,2.5\n",
+        "ID last": csv(table.iloc[:, ::-1]),
+        "no ID": csv(table.iloc[:, 1:]),
+    }
+    (tmp_path / "t.csv").write_text(forms.get(form, csv(table)))
+    if form == "no ID":
+        with pytest.raises(DataError, match="no ID column"):
+            load_cohort(tmp_path, region_table="t.csv")
+    else:
+        np.testing.assert_array_equal(load_cohort(tmp_path, region_table="t.csv").data, values[::-1])
