@@ -17,7 +17,7 @@ from neuropvs.cohort.cells import Cell, CellReader, categories, category_key, nu
 from neuropvs.cohort.identity import Roster, label_of, session_key
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, UsageError, listing
-from neuropvs.formats.tables import column_key, read_table
+from neuropvs.formats.tables import TextTable, column_key, read_table
 
 log = logging.getLogger(__name__)
 
