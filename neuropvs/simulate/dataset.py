@@ -112,7 +112,7 @@ def _whole_or_nothing(folder: Path) -> Iterator[Path]:
         raise CannotCreateError(f"{folder} is not empty. Simulate into a new folder, so that cohorts do not mix.")
     with TemporaryDirectory(prefix=".unfinished-", dir=folder) as draft:
         yield Path(draft)
-        for entry in list(Path(draft).iterdir()):
+        for entry in sorted(Path(draft).iterdir(), key=lambda entry: entry.name == "dataset_description.json"):
             entry.rename(folder / entry.name)
 
 

@@ -1,5 +1,6 @@
 """`neuropvs demo`: simulate a cohort and analyse it."""
 
+import shutil
 from pathlib import Path
 
 from neuropvs.cohort.selection import Columns, Selection
@@ -13,6 +14,8 @@ def run_demo(output: Path, overwrite: bool) -> list[Path]:
     Output(output, overwrite).create()
     cohort = output / "sourcedata" / "simulated"
     if not (cohort / "dataset_description.json").exists():
+        for draft in cohort.glob(".unfinished-*"):  # The last demo was killed while it simulated.
+            shutil.rmtree(draft.parent)
         simulate_cohort(cohort, participants=600, signal_fraction=0.5, sparsity=0.05, effects="localised")
     columns = Columns(covariates=("age", "sex"), site="site")
     design = Design(target=("cognition",), analysis=("pvs", "association", "regions"))

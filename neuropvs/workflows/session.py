@@ -33,7 +33,7 @@ def session(options: Options) -> Iterator[Callable[[Output], None]]:
     n_threads = options.running.n_jobs or usable_cores()
 
     def tidy() -> None:
-        for folder in (options.output, options.output / "logs"):
+        for folder in (options.output, options.output / "logs", options.output / "figures"):
             remove_abandoned(folder.glob(PARTIAL))
         remove_abandoned(options.work_dir.rglob(PARTIAL))
 
