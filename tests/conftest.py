@@ -58,11 +58,11 @@ def workbench(program):
 
 @pytest.fixture
 def cli(capsys):
-    """Run the command line in this process, check its exit code, and return what it printed."""
+    """Run the command line in this process, check its exit code, and return what it printed. Reports are on request."""
 
-    def call(*arguments, code=0):
+    def call(*arguments, code=0, report=False):
         capsys.readouterr()
-        found = run(arguments)
+        found = run([*arguments, "--skip-report"] if "group" in arguments and not report else arguments)
         text = "".join(capsys.readouterr())
         assert found == code, text
         return text

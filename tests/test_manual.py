@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_getting_started_and_the_python_page(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"^neuropvs (.*)", (ROOT / "docs/getting-started.md").read_text(), re.MULTILINE)
-    printed = [cli(*shlex.split(command)) for command in commands]
+    printed = [cli(*shlex.split(command), report=True) for command in commands]
     assert "signal found" in printed[2] and Path("results/report.html").exists() and Path("scores/scores.tsv").exists()
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     exec(code, {})

@@ -90,9 +90,12 @@ def _cell_text(value: Any) -> str:
 def _workbook_rows(path: Path, header_names: Collection[str]) -> list[list[str]]:
     from python_calamine import CalamineWorkbook
 
-    book = CalamineWorkbook.from_path(path, load_merged_cells=False)
+    book = CalamineWorkbook.from_path(path)
     sheets = {
-        name: [[_cell_text(cell) for cell in row] for row in book.get_sheet_by_name(name).to_python(False)]
+        name: [
+            [_cell_text(cell) for cell in row]
+            for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+        ]
         for name in book.sheet_names
     }
     filled = {name: rows for name, rows in sheets.items() if rows}
@@ -128,7 +131,8 @@ def _header_row(rows: list[list[str]], header_names: Collection[str]) -> int:
     widths = [_filled(row) for row in rows[:HEADER_SEARCH_ROWS]]
     if not any(widths):
         raise DataError("is empty.")
-    return next(number for number, width in enumerate(widths) if width >= 0.8 * max(widths))
+    enough = min(max(0.8 * max(widths) - 1, 2), max(widths))  # A column of row numbers often has no name.
+    return next(number for number, width in enumerate(widths) if width >= enough)
 
 
 def read_table(path: Path, header_names: Collection[str] = ()) -> TextTable:

@@ -159,10 +159,13 @@ def _finish(
     output: Output, options: Options, run: str, inputs: list[tuple[str | int, ...]], seconds: dict[str, float]
 ) -> None:
     with step("report"), output.locked():
-        from neuropvs.report import write_report  # matplotlib is slow to import
-
         output.gather_exclusions()
-        write_report(output.folder)
+        if options.running.skip_report:
+            (output.folder / "report.html").unlink(missing_ok=True)  # It would describe earlier results.
+        else:
+            from neuropvs.report import write_report  # matplotlib is slow to import
+
+            write_report(output.folder)
     record = {
         "version": __version__,
         "input": options.input.absolute(),

@@ -80,6 +80,8 @@ class Running:
     """The address of a Dask scheduler to spread the work over."""
     dry_run: bool = False
     """Show who would be analysed, with estimates of time and memory, and write nothing."""
+    skip_report: bool = False
+    """Write no report, as in all but the last of many runs that share an OUTPUT."""
     overwrite: bool = False
     """Replace finished results."""
 

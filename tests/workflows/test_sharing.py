@@ -38,7 +38,7 @@ def study(tmp_path_factory):
         "--explain",
         "none",
     ]
-    options += ["--algorithms", "ols", "elasticNet", "svrLinear"]
+    options += ["--algorithms", "ols", "elasticNet", "svrLinear", "--skip-report"]
     assert run([large, folder / "out", "group", *options]) == 0
     assert (
         run(
@@ -53,6 +53,7 @@ def study(tmp_path_factory):
                 "sex",
                 "--pvs-methods",
                 "pvsB",
+                "--skip-report",
             ]
         )
         == 0
