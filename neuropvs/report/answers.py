@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from neuropvs.report.saved import Saved
-from neuropvs.report.words import counted, in_prose, joined, number, p_value, sentences, with_interval
+from neuropvs.report.words import bracketed, counted, in_prose, joined, number, p_value, sentences
 
 FEWEST_PERMUTATIONS = 20  # with fewer, no p is below 0.05
 
@@ -27,9 +27,10 @@ def _covariates(result: Saved, row: pd.Series) -> str:
         return "No covariates were removed."
     auc = f" and AUC = {number(row['covariates_auc'])}" if "covariates_auc" in row else ""
     fitted = ", fitted in this cohort," if result.analysis == "validation" else ""
+    within = " within sites" if result.options["cv"] == "site" and result.analysis != "validation" else ""
     return (
         f"This is for what is left after removing {joined(result.covariates)}. "
-        f"The covariates alone{fitted} give R² = {number(row['covariates_r2'])}{auc} for the unadjusted target."
+        f"The covariates alone{fitted} give R² = {number(row['covariates_r2'])}{auc} for the raw target{within}."
     )
 
 
@@ -47,9 +48,9 @@ def _prediction(result: Saved) -> Answer:
         return Answer(False, "No answer.", f"{result.place}/performance.tsv is missing or empty.")
     row, method = result.performance.loc[result.headline], in_prose(result.headline)
     signal, others = bool(row["signal"]), [in_prose(name) for name in result.with_signal if name != result.headline]
-    metrics = [f"r = {with_interval(row, 'r', '95% interval ')}"]
-    metrics += [f"R² = {with_interval(row, 'r2')}"] if in_target_units(result) else []
-    metrics += [f"AUC = {with_interval(row, 'auc')}"] if "auc" in row else []
+    metrics = [bracketed(row, "r", "r = {} (95% interval {} to {})")]
+    metrics += [bracketed(row, "r2", "R² = {} ({} to {})")] if in_target_units(result) else []
+    metrics += [bracketed(row, "auc", "AUC = {} ({} to {})")] if "auc" in row else []
     model = result.summary.get("model")
     detail = sentences(
         f"With {method} {_setting(result, row)}, {joined(metrics)}."
@@ -64,7 +65,7 @@ def _prediction(result: Saved) -> Answer:
         model and f"The model was trained on {model['target']}, with N = {model['n']:,}.",
         not in_target_units(result) and "Its scores are not in the target's units, so R² is not given.",
         not signal and others and f"That method was fixed beforehand. Signal was detected with {joined(others)}.",
-        not result.with_signal and "This does not show that there is none: a larger sample may find some.",
+        not result.with_signal and "A larger sample may still find signal.",
     )
     if signal:
         return Answer(True, f"The brain data predict {result.target}.", detail)
@@ -99,11 +100,11 @@ def answer(result: Saved) -> Answer:
 def differences(result: Saved) -> str:
     """How the headline method's r compares with each other's."""
     pairs, name = result.table("comparisons"), result.headline
-    if pairs.empty:
+    if pairs.empty or result.performance["r"].count() < 2 or pd.isna(result.performance["r"][name]):
         return ""
     pairs = pairs[(pairs["metric"] == "r") & pairs["differs"]]
-    gaps = [(row.second, row.difference) for row in pairs[pairs["first"] == name].itertuples()]
-    gaps += [(row.first, -row.difference) for row in pairs[pairs["second"] == name].itertuples()]
+    gaps = [(row.first, -row.difference) for row in pairs[pairs["second"] == name].itertuples()]
+    gaps += [(row.second, row.difference) for row in pairs[pairs["first"] == name].itertuples()]
     if not gaps:
         return f"No method differs detectably from {in_prose(name)} in r."
     below, above = ([in_prose(other) for other, gap in gaps if gap * sign > 0] for sign in (1, -1))

@@ -60,7 +60,8 @@ def scale_of(values: np.ndarray, statistic: str, by_region: bool) -> Scale:
     sizes = np.abs(values[np.isfinite(values)])
     if not len(sizes):
         return Scale(-1, 1, False)
-    high = float(sizes.max() if by_region else np.quantile(sizes, 1 - SATURATED_SHARE, method="higher"))
+    whole = by_region or statistic in ("t", "tSignificant")  # so that the two maps of t share a scale
+    high = float(sizes.max() if whole else np.quantile(sizes, 1 - SATURATED_SHARE, method="higher"))
     return Scale(0 if statistic == "importance" else -high, high, bool(high < sizes.max()))
 
 
@@ -83,17 +84,16 @@ def _cortex(halves: Sequence[surfaces.Hemisphere], scale: Scale, smooth: bool) -
 class Slicer:
     """The same slices for every map of a figure, chosen from the first."""
 
-    def __init__(self, brain_map: BrainMap, volume: slices.Volume, compact: bool) -> None:
+    def __init__(self, brain_map: BrainMap, volume: slices.Volume, compact: bool, thresholded: bool) -> None:
         points, values = volume.support()
         on_template = slices.fits_template(brain_map, points)
         box = slices.TEMPLATE_BOX if on_template else volume.box()
-        self.levels: Sequence[float]
-        if brain_map.space.format == "cifti" and on_template:
-            self.levels = FEWER_SUBCORTICAL_LEVELS if compact else SUBCORTICAL_LEVELS
-        elif len(points):
-            self.levels = slices.strongest_levels(points, values, N_SLICES)
-        else:
-            self.levels = np.linspace(box[0, 2], box[1, 2], N_SLICES + 2)[1:-1].round().tolist()
+        is_subcortex = brain_map.space.format == "cifti" and on_template
+        regular: Sequence[float] = np.linspace(box[0, 2], box[1, 2], N_SLICES + 2)[1:-1].round().tolist()
+        if is_subcortex:
+            regular = FEWER_SUBCORTICAL_LEVELS if compact else SUBCORTICAL_LEVELS
+        follows_map = len(points) and (thresholded or not is_subcortex)
+        self.levels = slices.strongest_levels(points, values, regular) if follows_map else regular
         self.planes = [slices.plane(box, z, surfaces.HEIGHT) for z in self.levels]
         self.greys = [
             np.nan_to_num(slices.template().at(plane) * 0.9, nan=1) if on_template else np.full(plane.shape[:2], 0.7)
@@ -146,7 +146,7 @@ def _draw_scale(figure: Figure, scale: Scale, bottom: float, height: float) -> N
     axes.set_axis_off()
     axes.imshow(np.linspace(1, 0, 128)[:, None], cmap=scale.colours, aspect="auto", interpolation="none")
     signs = ("≤ " if scale.low else "", "≥ ") if scale.saturates else ("", "")
-    form = ".3g" if 10 <= scale.high < 999 else ".2g"
+    form = ",.0f" if 10 <= scale.high < 1e5 else ".2g"
     marks = {0.0: signs[0] + number(scale.low, form), 1.0: signs[1] + number(scale.high, form)}
     for share, text in (marks | ({0.5: "0"} if scale.low else {})).items():
         _write(figure, left + 0.11, bottom + share * height + 0.04, text, "left", size=6)
@@ -156,7 +156,7 @@ def _compose(rows: Sequence[tuple[str, list[list[Panel]], Scale | None]]) -> Fig
     lines = rows[0][1]
     inches = [min(PICTURE_WIDTH / _pixels(line), 1.3 / surfaces.HEIGHT) for line in lines]
     heights = [surfaces.HEIGHT * inch for inch in inches]
-    each = TITLE_HEIGHT + sum(heights) + LABEL_HEIGHT * (len(lines) - 1) + 0.06
+    each = TITLE_HEIGHT + sum(heights) + (LABEL_HEIGHT * len(lines) if len(lines) > 1 else 0.06)
     figure = blank_figure(top := each * len(rows) + LABEL_HEIGHT, WIDTH)
     for place, (title, lines, scale) in enumerate(rows):
         y = top - place * each
@@ -179,7 +179,7 @@ def brain_figure(result: Saved, maps: Sequence[Shown]) -> Picture:
         halves, problem = surfaces.hemispheres(brain_map)
         lines = [_cortex(halves, scale, smooth=not by_region)] if halves else []
         if volume := slices.volume_of(brain_map):
-            slicer = slicer or Slicer(brain_map, volume, compact)
+            slicer = slicer or Slicer(brain_map, volume, compact, thresholded=statistic == "tSignificant")
             lines.append(slicer.panels(volume, scale))
         if not lines:
             raise NoPictureError(problem or "The maps hold neither vertices nor voxels.")

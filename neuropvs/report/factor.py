@@ -12,14 +12,14 @@ from neuropvs.report.blocks import Blocks, Plot
 from neuropvs.report.saved import Saved
 from neuropvs.report.words import number, sentences
 
+GENERAL = "g"
 ROW = 0.34  # inches, like every length here
 CENTRE, BOX, OVAL, REACH = 3.3, 0.8, 0.55, 2.65  # the boxes' middle, half-widths, and the distance to the factors
 
 
 def diagram(loadings: pd.DataFrame) -> Figure:
     """Tests in the middle, g on their left and the specific factors on their right."""
-    general = loadings["lhs"].iloc[0] if "g" not in set(loadings["lhs"]) else "g"
-    tests = list(dict.fromkeys([*loadings["rhs"][loadings["lhs"] != general], *loadings["rhs"]]))
+    tests = list(dict.fromkeys([*loadings["rhs"][loadings["lhs"] != GENERAL], *loadings["rhs"]]))
     height = ROW * len(tests) + 0.2
     figure = style.blank_figure(height, 2 * CENTRE)
     axes = style.axes_at(figure, 0, 0, 2 * CENTRE, height)
@@ -30,7 +30,7 @@ def diagram(loadings: pd.DataFrame) -> Figure:
         axes.add_patch(Rectangle((CENTRE - BOX, y - 0.12), 2 * BOX, 0.24, facecolor="#F3F3F3", edgecolor=style.INK))
         axes.text(CENTRE, y, style.short(test, 24), ha="center", va="center")
     for factor, own in loadings.groupby("lhs", sort=False):
-        side, colour = (-1, style.BLUE) if factor == general else (1, style.GREEN)
+        side, colour = (-1, style.BLUE) if factor == GENERAL else (1, style.GREEN)
         x, y = CENTRE + side * REACH, float(np.mean([level[test] for test in own["rhs"]]))
         axes.add_patch(Ellipse((x, y), 2 * OVAL, 0.48, facecolor="white", edgecolor=colour, linewidth=1.2, zorder=3))
         axes.text(x, y, style.short(factor, 15), ha="center", va="center", zorder=4)

@@ -1,4 +1,4 @@
-"""A methods paragraph for each run, written from its saved settings, and the works that it cites."""
+"""The methods of each run, written from its saved settings, and the works that it cites."""
 
 from collections.abc import Iterable, Sequence
 
@@ -53,6 +53,8 @@ def _unit(results: Results) -> str:
     """What is kept whole in folds and resamples."""
     if results[0].cohort["family_column"] and _is_clustered(results):
         return "families"
+    if any(result.cohort["n_families"] < result.cohort["n_participants"] for result in results):
+        return "participants (those with identical masks counting as one)"
     return "participants"
 
 
@@ -73,8 +75,8 @@ def _data(results: Results) -> str:
     people = _span(result.cohort["n_participants"] for result in results)
     factor = options.get("factor_model") and "g" in targets
     return sentences(
-        f"We analysed {kind} ({'; '.join([cohort['layout'], *chosen])}) of {people} participants with neuropvs",
-        f"{first.record['version']} (seed {options['seed']}).",
+        f"We analysed {kind}{f' ({joined(chosen)})' if chosen else ''} of {people} participants with neuropvs",
+        f"{first.record['version']} (seed {options['seed']}). The data held {cohort['layout']}.",
         repeated and f"Each of their {_span(result.cohort['n'] for result in results)} visits was a row.",
         targets and f"The {'targets were' if len(targets) > 1 else 'target was'} {joined(targets)}.",
         len(targets) > 1 and "No correction was made for the number of targets.",
@@ -105,16 +107,18 @@ def _pvs(results: Results) -> str:
     if first.options["cv"] == "site":
         folds = f"holding out each of {_each(results, 'n_folds')} sites in turn, with performance measured within sites"
     bayes = any(name.startswith("pvsB") for name in names)
-    fraction = _span((result.summary["signal_fraction"] for result in results), ".2g")
+    fractions = [value for result in results if (value := result.summary["signal_fraction"]) is not None]
+    estimate = f" ({_span(fractions, '.2g')} in all rows)" if fractions else ""
     return sentences(
-        f"Polyvertex scores (Zhao et al.) over {_each(results, 'n_features')} {first.element} were assessed by {folds}.",
+        f"Polyvertex scores (Zhao et al.) over {_each(results, 'n_features')} {first.element} were assessed",
+        f"by {folds}.",
         _is_clustered(results) and f"No {_unit(results)} were split between training and held-out rows.",
         _adjustment(first, "the features and the target, as estimated in each fold's training rows"),
         f"We fitted {joined(map(in_prose, names))}.",
         any(name.startswith("pvsU") for name in names) and "PVS-U weights each feature by its own association.",
         bayes
         and "PVS-B shrinks the associations jointly, allowing for the features' correlation and for the share "
-        f"of variance that is signal, which was estimated in each fold ({fraction} in all rows).",
+        f"of variance that is signal, which was estimated in each fold{estimate}.",
         any(name[-1].isdigit() for name in names) and "A percentage keeps that share of the largest weights.",
         "minP" in names and "Min-p uses the most significant feature alone.",
         "pvsAuto" in names
@@ -133,7 +137,7 @@ def _association(results: Results) -> str:
     first, permutations = results[0], results[0].options["permutations"]
     statistic = "threshold-free cluster enhancement (Smith and Nichols 2009)" if first.options["tfce"] else "|t|"
     robust = any(result.summary["robust"] for result in results)
-    covariates = f", with {joined(first.covariates)} as covariates" if first.covariates else ""
+    covariates = f", adjusting for {joined(first.covariates)}" if first.covariates else ""
     return sentences(
         f"Each of {_each(results, 'n_features')} {first.element} was regressed on the target{covariates}.",
         robust and f"Standard errors were cluster-robust over {_unit(results)}.",
@@ -150,7 +154,7 @@ def _parcellation(results: Results) -> str:
     if first.cohort["format"] == "table":
         return f"{count} columns of the table"
     if first.options["atlas"]:
-        return f"the means of {count} regions of our own atlas"
+        return f"the means of {count} regions of a custom atlas"
     subcortex = any(not name.startswith(("lh_", "rh_")) for name in first.table("coverage").get("region", ()))
     aseg = " and FreeSurfer's subcortical segmentation (Fischl et al. 2002)" if subcortex else ""
     return f"the means of {count} regions of the Destrieux atlas (Destrieux et al. 2010){aseg}"
@@ -192,7 +196,7 @@ def _regions(results: Results) -> str:
         "Each part was standardised by itself." if paper else "Both parts took the training rows' scaling.",
         f"We fitted {joined(map(in_prose, names))}.",
         any(name != "ols" and not name.startswith("univariate") for name in names)
-        and f"Settings were tuned by RMSE in up to {_each(results, 'n_folds')} folds of the training rows, over {search}.",
+        and f"Settings were tuned by RMSE in up to {_each(results, 'n_folds')} training folds, over {search}.",
         any(name.startswith("univariate") for name in names)
         and "Each region that survived correction was its own univariate model, and we report their median metric.",
         f"Intervals come from 5,000 bootstrap resamples of the test {_unit(results)}.",
@@ -218,8 +222,8 @@ def _reference(results: Results) -> str:
     return f"The correlation between features was summarised by its {_each(results, 'rank')} leading eigenvectors."
 
 
-def methods_text(results: Results) -> str:
-    """One paragraph for the results of one run."""
+def methods_text(results: Results) -> list[str]:
+    """For the results of one run: a paragraph on the data, and one on each analysis."""
     writers = {
         "pvs": _pvs,
         "association": _association,
@@ -228,7 +232,7 @@ def methods_text(results: Results) -> str:
         "reference": _reference,
     }
     own = {name: [result for result in results if result.analysis == name] for name in writers}
-    return sentences(_data(results), *(write(own[name]) for name, write in writers.items() if own[name]))
+    return [_data(results), *(write(own[name]) for name, write in writers.items() if own[name])]
 
 
 def cited_in(text: str) -> list[str]:

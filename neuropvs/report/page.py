@@ -20,7 +20,7 @@ from neuropvs.report.participants import participant_blocks, same_participants
 from neuropvs.report.saved import NoPictureError, Saved, find_results
 from neuropvs.report.sections import analysis_blocks, main_map
 from neuropvs.report.style import STYLE
-from neuropvs.report.viewer import viewer_of
+from neuropvs.report.viewer import viewers_of
 from neuropvs.report.words import ANALYSES, joined
 from neuropvs.runtime.files import whole_file
 
@@ -65,7 +65,8 @@ def _target_blocks(results: Sequence[Saved]) -> dict[Saved, list[Any]]:
 
 def _targets_in_full(blocks: dict[Saved, list[Any]]) -> set[str]:
     plots = [(result.target, block) for result, own in blocks.items() for block in own if isinstance(block, Plot)]
-    total, chosen = sum(plot.essential for _, plot in plots), set()
+    total = sum(plot.essential for _, plot in plots)
+    chosen: set[str] = set()
     for target in dict.fromkeys(result.target for result in blocks):
         total += sum(name == target and not plot.essential for name, plot in plots)
         if total <= MOST_FIGURES or not chosen:
@@ -74,18 +75,18 @@ def _targets_in_full(blocks: dict[Saved, list[Any]]) -> set[str]:
 
 
 def _viewer(results: Sequence[Saved]) -> dict[str, Any]:
-    """One viewer for the page, since each carries megabytes of script: that of the first map with a finding."""
+    """Only the first map with a finding gets one, since a viewer carries megabytes of script."""
     reason = "None of these results has both a map and detectable signal."
     for result in sorted(results, key=lambda result: not answer(result).found):
         if (main := main_map(result)) and main[1]:
             try:
-                viewer = viewer_of(result, main[0])
+                frames = viewers_of(result, main[0])
             except NoPictureError as error:
                 reason = str(error)
                 continue
             caveat = "" if answer(result).found or result.with_signal else " Nothing in it survives correction."
-            return {"html": viewer.html, "caption": f"{result.target}: {main[0].title}.{caveat} {viewer.caption}"}
-    return {"html": "", "caption": f"There is no map to rotate or slice. {reason}"}
+            return {"frames": frames, "caption": f"{result.target}: {main[0].title}.{caveat}"}
+    return {"frames": [], "caption": f"There is no map to rotate or slice. {reason}"}
 
 
 def _commands(results: Sequence[Saved], gallery: Gallery) -> Iterator[tuple[str, list[str]]]:
@@ -124,7 +125,7 @@ def _content(results: Sequence[Saved], gallery: Gallery, every_figure: bool) -> 
         "cohorts": cohorts,
         "viewer": _viewer(results),
         "methods": methods,
-        "references": cited_in(" ".join(text for _, text in methods)),
+        "references": cited_in(" ".join(text for _, paragraphs in methods for text in paragraphs)),
         "commands": list(_commands(results, gallery)),
     }
 

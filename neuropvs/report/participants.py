@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+import pandas as pd
+
 from neuropvs.errors import listing
 from neuropvs.report.blocks import Blocks, Plot, Table
 from neuropvs.report.prediction_charts import map_checks
@@ -11,6 +13,7 @@ from neuropvs.report.words import counted, joined, number, sentences, size
 from neuropvs.runtime.files import fingerprint
 
 MOST_FLAGGED = 20
+MOST_SEXES = 5
 
 
 def same_participants(results: Sequence[Saved]) -> list[list[Saved]]:
@@ -18,7 +21,9 @@ def same_participants(results: Sequence[Saved]) -> list[list[Saved]]:
     groups: dict[str, list[Saved]] = {}
     for result in results:
         rows = result.table("included").filter(["participant_id", "scale"]), result.table("exclusions")
-        key = fingerprint(result.cohort, [table.to_numpy().tolist() for table in rows])
+        key = fingerprint(
+            result.cohort, [pd.util.hash_pandas_object(table, categorize=False).sum() for table in rows if len(table)]
+        )
         groups.setdefault(key, []).append(result)
     return list(groups.values())
 
@@ -30,10 +35,11 @@ def _description(result: Saved) -> str:
     families = f" in {counted(cohort['n_families'], 'family', 'families')}" if cohort["family_column"] else ""
     sites = f" at {counted(included['site'].nunique(), 'site')}" if "site" in included else ""
     sexes = included["sex"].fillna("unknown").value_counts() if "sex" in included else {}
+    counts = joined(f"{level} (n = {count:,})" for level, count in sexes.items())
     return sentences(
         f"{people}{visits}{families}{sites} were included.",
         f"{excluded:,} {'was' if excluded == 1 else 'were'} excluded." if excluded else "Nobody was excluded.",
-        0 < len(sexes) <= 5 and f"By sex: {joined(f'{level} (n = {count:,})' for level, count in sexes.items())}.",
+        0 < len(sexes) <= MOST_SEXES and f"{'Visits by' if visits else 'By'} sex: {counts}.",
         f"The data hold {cohort['layout']}.",
     )
 
@@ -51,7 +57,7 @@ def participant_blocks(result: Saved) -> Blocks:
         "Coverage is the share of the analysed features that a participant has.",
         f"The median is {number(included['coverage'].median(), '.1%')}",
         f"and the lowest {number(included['coverage'].min(), '.1%')}.",
-        f"Crosses mark the {len(flagged):,} flagged, which were kept." if len(flagged) else "None was flagged.",
+        f"Crosses mark flagged maps ({len(flagged):,}), which were kept." if len(flagged) else "None was flagged.",
     )
     yield Plot("checks", "Coverage and outlying maps", caption, partial(map_checks, included))
     if len(flagged):
@@ -59,5 +65,5 @@ def participant_blocks(result: Saved) -> Blocks:
             (row.participant_id, row.flag, number(row.coverage, ".0%"), size(row.scale))  # type: ignore[misc]
             for row in flagged.head(MOST_FLAGGED).itertuples()
         ]
-        caption = f"{len(rows)} of {len(flagged):,}. The column flag of {result.place}/included.tsv marks them all."
+        caption = f"The column flag of {result.place}/included.tsv marks every such map."
         yield Table("Maps to check", caption, ("Participant", "Why", "Coverage", "Scale"), rows, folded=len(rows) > 5)

@@ -9,7 +9,7 @@ from neuropvs.report.answers import in_target_units
 from neuropvs.report.blocks import Blocks, Plot, Table
 from neuropvs.report.saved import Saved
 from neuropvs.report.style import short
-from neuropvs.report.words import METRICS, in_prose, joined, label, number, p_value, sentences, with_interval
+from neuropvs.report.words import METRICS, bracketed, in_prose, joined, label, number, p_value, sentences
 
 MOST_LEVELS = 40
 
@@ -21,7 +21,7 @@ def performance_table(result: Saved) -> Table:
     rows = [
         [
             label(str(method)) + (" *" if method == result.headline and len(table) > 1 else ""),
-            *(with_interval(row, metric) for metric in metrics),
+            *(bracketed(row, metric) for metric in metrics),
             *([number(row["r_squared"])] if squared else []),
             p_value(row["p_permutation"]),
             "yes" if row["signal"] else "no model" if pd.isna(row["r"]) else "not detected",
@@ -31,7 +31,9 @@ def performance_table(result: Saved) -> Table:
     caption = sentences(
         "In brackets are 95% bootstrap intervals. They hold the fitted models fixed, and do not decide on signal.",
         len(table) > 1 and "* The method fixed beforehand.",
-        squared and "r² is Zhao et al.'s squared r, and 0 where r is negative. Only the fixed method can get a p.",
+        squared and "r² is Zhao et al.'s squared r, and 0 where r is negative.",
+        squared
+        and "An r over five standard errors is signal. Short of that, only the fixed method is permuted for a p.",
         result.analysis == "regions" and len(table) > 1 and "p is corrected for the number of algorithms.",
         table.index.str.startswith("univariate").any() and "Univariate rows give the median over surviving regions.",
         result.analysis == "regions" and result.options["protocol"] == "paper" and "Errors are in SDs of the target.",
@@ -79,6 +81,7 @@ def _subgroups(result: Saved) -> Blocks:
     rows = _held_out(result, "standardised_scores" if result.analysis == "pvs" else "predictions")
     included = result.table("included")
     columns = [name for name in ("site", "sex") if name in included and included[name].nunique() > 1]
+    columns = [name for name in columns if name != result.target.casefold()]
     if rows.empty or not columns:
         return
     identity = [name for name in ("participant_id", "session_id") if name in rows]

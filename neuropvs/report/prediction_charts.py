@@ -10,14 +10,14 @@ from neuropvs.report.words import METRICS, label
 
 FEWEST_FAMILIES = 5
 MOST_BINS = 10
-ROWS_PER_BIN = 20
+ROWS_PER_BIN = 10
 
 
 def map_checks(included: pd.DataFrame) -> Figure:
     """Each map's coverage and scale, in the order of included.tsv."""
     figure, row = style.panels(2, 1.4, gap=0.85)
     flagged, place = (included["flag"].fillna("") != "").to_numpy(), np.arange(1, len(included) + 1)
-    columns = {"Coverage (%)": 100 * included["coverage"], "Scale (mean absolute value)": included["scale"]}
+    columns = {"Coverage (%)": 100 * included["coverage"], "Scale (mean size of non-zero values)": included["scale"]}
     for axes, (name, values) in zip(row, columns.items(), strict=True):
         style.cloud(axes, place[~flagged], values[~flagged])
         axes.plot(place[flagged], values[flagged], "x", color=RED, rasterized=flagged.sum() > style.MOST_VECTOR_POINTS)
@@ -31,7 +31,7 @@ def predicted_against_observed(observed: np.ndarray, predicted: np.ndarray, targ
     style.cloud(left, observed, predicted)
     left.set(xlabel=f"Observed {target}", ylabel="Predicted" if same_units else "Score")
 
-    bins = np.array_split(np.argsort(predicted), np.clip(len(observed) // ROWS_PER_BIN, 2, MOST_BINS))
+    bins = np.array_split(np.argsort(predicted), np.clip(len(observed) // ROWS_PER_BIN, 3, MOST_BINS))
     x, y = (np.array([values[rows].mean() for rows in bins]) for values in (predicted, observed))
     right.vlines(x, *np.array([np.quantile(observed[rows], [0.25, 0.75]) for rows in bins]).T, color=BLUE)
     right.plot(x, y, "o", color=BLUE)

@@ -18,6 +18,7 @@ from neuropvs.report.words import METRICS, in_prose, joined, label, number, p_va
 UNIVARIATE = {"univariateFdr": "univariate", "univariateBonferroni": "univariate"}
 PENALISED = ("elasticNet", "ridge", "lasso")
 N_LEADING, N_INTERACTING, N_LISTED = 30, 20, 10
+LEAST_H = 1e-5  # below this, H is rounding error
 INTERVALS = "Thick lines are 65% intervals and thin ones 95%."
 
 
@@ -48,12 +49,16 @@ def _differences_figure(result: Saved, base: str) -> Figure:
 
 
 def _comparison(result: Saved) -> Blocks:
-    if not (result.folder / "bootstrap.tsv").exists() or result.performance["r"].isna().all():
+    if result.table("bootstrap").empty or result.performance["r"].isna().all():
         return
     caption = sentences(INTERVALS, "A dot is filled where there is signal.", differences(result))
     yield Plot("bootstrap", "Bootstrap distributions", caption, partial(_bootstrap_figure, result), essential=True)
     for base in ("ols", "elasticNet"):
-        if base in result.performance.index and not result.table("comparisons").empty:
+        if (
+            base in result.performance.index
+            and result.performance["r"].count() > 1
+            and len(result.table("comparisons"))
+        ):
             caption = (
                 f"Each algorithm minus {in_prose(base)}, on the same resamples. Higher is better for r and R², and "
                 f"lower for the errors. {INTERVALS} A dot is filled where the two differ: the 95% interval excludes "
@@ -139,8 +144,8 @@ def _selection(result: Saved) -> Blocks:
         strength = chosen["coefficient"].abs().groupby(chosen["region"]).agg(["size", "mean"])
         regions = list(strength.sort_values(["size", "mean"], ascending=False).index[:N_LEADING])
         caption = (
-            f"{len(regions)} of the {len(strength)} regions that any of these models selects, those selected by most "
-            "first. A dot is filled where p < 0.05, uncorrected. OLS lines span 2 standard errors each way. Grey "
+            f"The {len(regions)} regions that the most models select, of {len(strength)} that any does. Counts are in "
+            "brackets. A dot is filled where p < 0.05, uncorrected. OLS lines span 2 standard errors each way. Grey "
             "bars span 2 SDs of the coefficient under a permuted target, about zero."
         )
         yield Plot("selection", "Coefficients of selected regions", caption, partial(charts.selection, joint, regions))
@@ -165,7 +170,7 @@ def _effects_figure(result: Saved) -> Figure:
 
 
 def _effects(result: Saved) -> Blocks:
-    if not (result.folder / "ale.tsv").exists():
+    if result.table("ale").empty:
         return
     caption = (
         "How the prediction changes with each leading region, given the others, within 3 SDs of its mean. The black "
@@ -186,15 +191,24 @@ def _interactions(result: Saved) -> Blocks:
     table, pairs = result.table("interactions"), result.table("interaction_pairs")
     if table.empty or (table := table[table["method"].isin(_explained(result))]).empty:
         return
-    groups = table.fillna({"h": 0}).set_index("region").groupby("method", sort=False)["h"]
-    leading = {str(name): h.nlargest(N_INTERACTING) for name, h in groups}
+    acting = table[table["h"] > LEAST_H].set_index("region").groupby("method", sort=False)["h"]
+    leading = {str(name): h.nlargest(N_INTERACTING) for name, h in acting}
+    if additive := [in_prose(name) for name in table["method"].unique() if name not in leading]:
+        yield f"H is 0 in every region for {joined(additive)}: as tuned, nothing interacts there."
+    if not leading:
+        return
     caption = "Friedman's H of each region with all the others, for each model's highest. An additive model has 0."
     yield Plot("interactions", "Interactions", caption, partial(charts.interactions, leading))
-    if not pairs.empty:
-        strongest = pairs[pairs["method"].isin(leading)].nlargest(N_LISTED, "h")
-        rows = [(row.first, row.second, label(row.method), number(row.h)) for row in strongest.itertuples()]
-        caption = "H is relative to the pair's own joint effect, so it can be large for regions that hardly matter."
-        yield Table("Strongest pairs", caption, ("Region", "With", "Method", "H"), rows, folded=True)
+    if "strength" in pairs and len(strongest := pairs[pairs["method"].isin(leading)].nlargest(N_LISTED, "strength")):
+        rows = [
+            (row.first, row.second, label(row.method), number(row.strength, ".3f"), number(row.h))
+            for row in strongest.itertuples()
+        ]
+        caption = (
+            "Among each model's regions of highest H. Strength is the SD of the pair's interaction over that of the "
+            "predictions. H is relative to the pair's joint effect, so it can be large for regions that hardly matter."
+        )
+        yield Table("Strongest pairs", caption, ("Region", "With", "Method", "Strength", "H"), rows, folded=True)
 
 
 def _remarks(result: Saved) -> Blocks:

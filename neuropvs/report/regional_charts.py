@@ -43,7 +43,7 @@ def distributions(
         if zero or metric in ("r", "r2"):
             style.guide(axes)
         axes.set(xlabel=f"Difference in {METRICS[metric]}" if zero else METRICS[metric], ylim=(len(own) - 0.6, -0.85))
-    for place in np.flatnonzero(estimates.isna().all(axis=1)):
+    for place in np.flatnonzero(estimates.isna().all(axis=1)).tolist():
         row[0].text(0.02, place, "no region survived", transform=row[0].get_yaxis_transform(), color=GREY, va="center")
     return figure
 
@@ -61,12 +61,12 @@ def _grid(values: pd.DataFrame, colours: str, low: float, cell: float) -> tuple[
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     bar = style.axes_at(figure, left + 0.48 * n_columns + 0.12, 0.75, 0.09, min(height, 1.3))
-    figure.colorbar(mesh, bar, ticks=[low, (low + 1) / 2, 1]).outline.set_visible(False)  # type: ignore[operator]
+    figure.colorbar(mesh, bar, ticks=[low, (low + 1) / 2, 1]).outline.set_visible(False)
     return figure, bar
 
 
 def leading_regions(relative: pd.DataFrame) -> Figure:
-    figure, bar = _grid(relative.rename(columns=label), "Blues", 0, 0.15)
+    figure, bar = _grid(relative.rename(columns=label), "Blues", 0, max(0.15, 1.2 / len(relative)))
     bar.set_ylabel("Relative importance")
     return figure
 
@@ -74,7 +74,7 @@ def leading_regions(relative: pd.DataFrame) -> Figure:
 def agreement(spearman: pd.DataFrame) -> Figure:
     """The lower triangle of a symmetric table."""
     lower = spearman.where(np.tri(len(spearman), k=-1, dtype=bool)).iloc[1:, :-1]
-    figure, bar = _grid(lower.rename(index=label, columns=label), "RdBu_r", -1, max(0.28, 0.7 / len(lower)))
+    figure, bar = _grid(lower.rename(index=label, columns=label), "RdBu_r", -1, max(0.28, 0.9 / len(lower)))
     bar.set_ylabel("Spearman's rho")
     for row, column in zip(*np.tril_indices(len(lower)), strict=True):
         value = lower.iloc[row, column]

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neuropvs.anatomy import bundled_atlas
 from neuropvs.brain import BrainMap
 from neuropvs.errors import NeuropvsError
 from neuropvs.formats import EXTENSIONS, read_map
+from neuropvs.formats.stored import read_stored_file
 
 ANALYSES = ("pvs", "association", "regions", "validation", "reference")
 TEXT_COLUMNS = (
     *("participant_id", "session_id", "reason", "flag", "site", "sex"),
-    *("region", "first", "second", "lhs", "rhs"),
+    *("region", "first", "second", "lhs", "op", "rhs"),
 )
 FORMULA_GUARD = r"^'([-+=@])"  # what the writer puts before text that a spreadsheet would run
 
@@ -101,6 +103,26 @@ class Saved:
         endings = tuple(f"desc-{method}_stat-{statistic}_statmap{ending}" for ending in EXTENSIONS.values())
         return [self.folder / name for name in self.record["files"] if name.endswith(endings)]
 
+    @property
+    def has_mixed_units(self) -> bool:
+        """A table may hold thicknesses beside volumes. Raw weights and patterns would then show only the units."""
+        return self.analysis == "pvs" and self.cohort["format"] == "table"
+
+    def per_sd(self, method: str) -> pd.DataFrame:
+        """By region: the pattern, weight and stability of a score, for one SD of each region that it uses."""
+        try:
+            with read_stored_file(self.folder / f"model-{method}.npz", "model") as (_, space, arrays):
+                sd = arrays["sd"]
+                names = np.array([name for part in space.parts for name in getattr(part, "names", ())])
+        except NeuropvsError:
+            raise NoPictureError(f"{self.place}/model-{method}.npz is missing or damaged.") from None
+        if (table := self.table("weights")).empty:
+            raise NoPictureError(f"{self.place}/weights.tsv is missing or empty.")
+        spread = pd.Series(sd, names[space.positions])[sd > 0]
+        table = table.set_index("region").reindex(spread.index)
+        own = {name: table[f"{method}_{name}"] for name in ("pattern", "weight", "stability")}
+        return pd.DataFrame(own | {"pattern": own["pattern"] / spread, "weight": own["weight"] * spread})
+
     def read_map(self, method: str, statistic: str) -> BrainMap:
         """A saved map, with both hemispheres joined. What is 0 or was not analysed is NaN."""
         paths = self.map_files(method, statistic)
@@ -115,10 +137,13 @@ class Saved:
             mesh = json.loads(sidecar.read_text(encoding="utf-8")).get("Mesh")
         except (NeuropvsError, OSError, ValueError):
             raise NoPictureError(f"{self.place}/{paths[0].name} or a file beside it is missing or damaged.") from None
+        space = replace(maps[0].space, parts=tuple(part for one in maps for part in one.space.parts), mesh=mesh)
         values = np.concatenate([one.values for one in maps])
+        if self.has_mixed_units:
+            atlas = bundled_atlas(space)
+            values = atlas.paint(self.per_sd(method)[statistic].reindex(atlas.names).to_numpy()).values
         values[values == 0] = np.nan
-        parts = tuple(part for one in maps for part in one.space.parts)
-        return BrainMap(values, replace(maps[0].space, parts=parts, mesh=mesh))
+        return BrainMap(values, space)
 
 
 def find_results(output: Path) -> list[Saved]:

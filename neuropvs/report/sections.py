@@ -1,5 +1,6 @@
 """What the page shows of each analysis."""
 
+from contextlib import suppress
 from functools import partial
 
 import pandas as pd
@@ -10,7 +11,7 @@ from neuropvs.report.blocks import Blocks, Plot, Table
 from neuropvs.report.brains import Shown, brain_figure
 from neuropvs.report.prediction import prediction_blocks
 from neuropvs.report.regional import regional_blocks
-from neuropvs.report.saved import Saved
+from neuropvs.report.saved import NoPictureError, Saved
 from neuropvs.report.words import ABSENT, in_prose, label, number, p_value, sentences, size
 
 MOST_ROWS = 12
@@ -38,19 +39,21 @@ def _weights(result: Saved) -> Blocks:
         yield f"With no detectable signal, the weights may be noise and are not drawn. They are in {result.place}."
         return
     pattern, method = main[0], main[0].method
-    caption = (
+    units = "Both are for one SD of each region that the score uses; the saved files keep the table's units."
+    caption = sentences(
         f"The final fit of {in_prose(method)} to everyone. The pattern is each feature's covariance with the score, "
         "and shows where the signal is. Weights make the prediction, and also serve to cancel noise, so a large one "
-        "need not mark signal. Neither map is a test of any location."
+        "need not mark signal. Neither map is a test of any location.",
+        result.has_mixed_units and units,
     )
     maps = [pattern, Shown(method, "weight", f"{label(method)} weight")]
     yield Plot("maps", "Pattern and weights", caption, partial(brain_figure, result, maps), essential=True)
-    if not (weights := result.table("weights")).empty:
-        columns = [f"{method}_{name}" for name in ("pattern", "weight", "stability")]
-        leading = weights.sort_values(columns[0], key=abs, ascending=False).head(MOST_ROWS)[["region", *columns]]
-        rows = [(name, size(a), size(b), number(c, ".0%")) for name, a, b, c in leading.itertuples(index=False)]
-        caption = "Both depend on each column's units. Stability is the share of folds with the weight's sign."
-        yield Table("Largest pattern values", caption, ("Region", "Pattern", "Weight", "Stability"), rows)
+    if result.has_mixed_units:
+        with suppress(NoPictureError):
+            leading = result.per_sd(method).sort_values("pattern", key=abs, ascending=False).head(MOST_ROWS)
+            rows = [(name, size(a), size(b), number(c, ".0%")) for name, a, b, c in leading.itertuples()]
+            caption = "For one SD of each region. Stability is the share of folds in which the weight has this sign."
+            yield Table("Largest pattern values", caption, ("Region", "Pattern", "Weight", "Stability"), rows)
 
 
 def _pvs(result: Saved) -> Blocks:
@@ -78,7 +81,8 @@ def _clusters(result: Saved, clusters: pd.DataFrame) -> Table:
         for row in leading.itertuples()
     ]
     caption = sentences(
-        f"{len(rows)} of the {len(clusters):,} in clusters.tsv. p is {result.summary['correction']} corrected.",
+        len(rows) < len(clusters) and f"clusters.tsv has all {len(clusters):,}.",
+        f"p is {result.summary['correction']} corrected.",
         not by_region and "Clusters describe the significant map, and have no p of their own.",
         not by_region and result.cohort["format"] != "nifti" and "Surface coordinates are fsaverage's (MNI305).",
     )
@@ -96,7 +100,7 @@ def _association(result: Saved) -> Blocks:
         maps.insert(0, main[0])
     else:
         caption += " Nothing survives correction, so the map describes this sample and is no finding."
-    yield Plot("maps", "Association", caption, partial(brain_figure, result, maps), essential=True)
+    yield Plot("maps", "Association maps", caption, partial(brain_figure, result, maps), essential=True)
     if not (clusters := result.table("clusters")).empty:
         yield _clusters(result, clusters)
 

@@ -1,5 +1,6 @@
 """Axial slices of a volume, on the MNI152 template where the map lies in that space."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import product
@@ -15,6 +16,7 @@ from neuropvs.formats import read_map
 TEMPLATE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
 TEMPLATE_BOX = np.array([[-76.0, -110, -72], [76, 78, 86]])
 LEAST_WITHIN_TEMPLATE = 0.6
+LEAST_GAP_MM = 3
 MOST_POINTS = 100_000
 
 
@@ -76,14 +78,17 @@ def fits_template(brain_map: BrainMap, points: np.ndarray) -> bool:
     return not len(points) or bool(np.isfinite(template().at(points)).mean() >= LEAST_WITHIN_TEMPLATE)
 
 
-def strongest_levels(points: np.ndarray, values: np.ndarray, count: int) -> list[float]:
-    """In each of `count` bands from the lowest point to the highest, the z at which the map is strongest."""
+def strongest_levels(points: np.ndarray, values: np.ndarray, regular: Sequence[float]) -> list[float]:
+    """As many values of z as `regular` has: where the map is strong, well apart, and then the regular ones."""
     levels, members = np.unique(points[:, 2].round(), return_inverse=True)
-    strength = np.bincount(members, values.astype(float) ** 2)
-    bands = np.array_split(np.arange(len(levels)), min(count, len(levels)))
-    # The middle of each band, so that neighbouring slices are never side by side.
-    middles = [band[len(band) // 4 : len(band) - len(band) // 4] for band in bands]
-    return [float(levels[band[strength[band].argmax()]]) for band in middles]
+    ranked = levels[np.argsort(-np.bincount(members, values.astype(float) ** 2), kind="stable")].tolist()
+    count, extent = len(regular), float(np.ptp(levels))
+    chosen: list[float] = []
+    for candidates, gap in ((ranked, extent / (count + 2)), (ranked, extent / (3 * count)), (regular, 0)):
+        for level in candidates:
+            if len(chosen) < count and all(abs(level - other) > max(gap, LEAST_GAP_MM) for other in chosen):
+                chosen.append(level)
+    return sorted(chosen)
 
 
 def plane(box: np.ndarray, z: float, height: int) -> np.ndarray:

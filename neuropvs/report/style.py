@@ -80,7 +80,7 @@ def panels(
     each = (width - left - 0.2 - gap * (count - 1)) / count
     row = [axes_at(figure, left + place * (each + gap), bottom, each, height) for place in range(count)]
     for axes in row:
-        axes.xaxis.set_major_locator(MaxNLocator(max(3, min(6, int(each / 0.45))), steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(max(2, min(6, int(each / 0.45))), steps=[1, 2, 2.5, 3, 4, 5, 10]))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return figure, row
 

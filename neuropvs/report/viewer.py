@@ -1,4 +1,4 @@
-"""The main map in one of nilearn's viewers, as a page of its own for an iframe."""
+"""The main map in nilearn's viewers, each a page of its own for an iframe."""
 
 import re
 import warnings
@@ -13,9 +13,14 @@ from neuropvs.report.brains import Scale, Shown, is_by_region, scale_of
 from neuropvs.report.saved import NoPictureError, Saved
 
 COARSER = {"fsaverage": "fsaverage6"}  # its first vertices, at a quarter of the page's size
-HEMISPHERE_GAP_MM = 6
+HEMISPHERE_GAP_MM = 15
 MOST_VOXELS_ACROSS = 100
-REMOTE_ICON = re.compile(r'<link rel="icon"[^>]*>')
+ROOM_FOR_LABELS_MM = np.array([[-10, -4, -4], [10, 4, 24]])
+# nilearn's pages fetch an icon, and the surface viewer's scripts can run before the canvas that they need exists.
+REPAIRS = {
+    r'<link rel="icon"[^>]*>': "",
+    r'<script type="module" async>|<script>(?=\s*document\.getElementById\("gl"\))': '<script type="module">',
+}
 
 
 class Viewer(NamedTuple):
@@ -58,7 +63,7 @@ def _sliceable(brain_map: BrainMap, volume: slices.Volume, scale: Scale) -> View
 
     points, values = volume.support()
     on_template = slices.fits_template(brain_map, points)
-    low, high = slices.TEMPLATE_BOX if on_template else volume.box()
+    low, high = slices.TEMPLATE_BOX + ROOM_FOR_LABELS_MM if on_template else volume.box()
     step = 2.0 if on_template else float((high - low).max() / MOST_VOXELS_ACROSS)
     affine = np.diag([step, step, step, 1])
     affine[:3, 3] = low
@@ -73,22 +78,30 @@ def _sliceable(brain_map: BrainMap, volume: slices.Volume, scale: Scale) -> View
         vmax=scale.high,
         black_bg=False,
         dim=0,
+        draw_cross=False,  # it would hide a small cluster
         resampling_interpolation="nearest",
         width_view=860,
     )
     return Viewer(view.get_standalone(), f"Click to move the slices. The map is sampled every {step:.2g} mm.")
 
 
-def viewer_of(result: Saved, shown: Shown) -> Viewer:
-    """No text of the user's enters the viewer, whose templates escape nothing."""
-    brain_map = result.read_map(shown.method, shown.statistic)
+def _repaired(viewer: Viewer) -> Viewer:
+    html = viewer.html
+    for fault, repair in REPAIRS.items():
+        html = re.sub(fault, repair, html)
+    return Viewer(html, viewer.caption)
+
+
+def viewers_of(result: Saved, shown: Shown) -> list[Viewer]:
+    """One for the cortex and one for voxels. No text of the user's enters them: their templates escape nothing."""
+    brain_map, viewers = result.read_map(shown.method, shown.statistic), []
     scale = scale_of(brain_map.values, shown.statistic, is_by_region(result))
     (halves, problem), volume = surfaces.hemispheres(brain_map), slices.volume_of(brain_map)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about thresholds and masked arrays
         if any(np.isfinite(half.values).any() for half in halves):
-            viewer = _rotatable(halves, scale, shown.title)
-        elif volume and np.isfinite(volume.values).any():
-            viewer = _sliceable(brain_map, volume, scale)
-        else:
-            raise NoPictureError(problem or "The map is zero everywhere.")
-    return viewer._replace(html=REMOTE_ICON.sub("", viewer.html, count=1))
+            viewers.append(_rotatable(halves, scale, shown.title))
+        if volume and np.isfinite(volume.values).any():
+            viewers.append(_sliceable(brain_map, volume, scale))
+    if not viewers:
+        raise NoPictureError(problem or "The map is zero everywhere.")
+    return [_repaired(viewer) for viewer in viewers]

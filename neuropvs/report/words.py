@@ -67,11 +67,12 @@ def p_value(value: float) -> str:
     return number(value, ".3f" if value >= 0.00095 else ".1e")
 
 
-def with_interval(row: Any, metric: str, name: str = "") -> str:
+def bracketed(row: Any, metric: str, layout: str = "{} [{}, {}]") -> str:
+    """A metric with its interval."""
     show: Any = size if metric in ("mae", "rmse") else number
     if not math.isfinite(row[metric]):
         return ABSENT
-    return f"{show(row[metric])} ({name}{show(row[f'{metric}_low'])} to {show(row[f'{metric}_high'])})"
+    return layout.format(*(show(row[metric + end]) for end in ("", "_low", "_high")))
 
 
 def joined(items: Iterable[str]) -> str:

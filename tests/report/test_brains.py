@@ -1,0 +1,130 @@
+"""Left is left, and a map that cannot be drawn says why."""
+
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.tri import LinearTriInterpolator, Triangulation
+
+from neuropvs import anatomy
+from neuropvs.brain import BrainMap, Space, Surface, Voxels
+from neuropvs.report import slices, surfaces
+from neuropvs.report.brains import Shown, brain_figure
+from neuropvs.report.saved import NoPictureError, Saved
+from neuropvs.report.viewer import viewers_of
+from neuropvs.workflows.statmaps import StatMap, write_statmaps
+
+WEIGHTS = Shown("pvsB", "weight", "weights")
+
+
+def saved(folder, values, space):
+    write_statmaps(folder, [StatMap("pvsB", "weight", np.asarray(values, np.float32), "")], space, "y")
+    files = [path.name for path in folder.iterdir()]
+    return Saved(folder, {"analysis": "pvs", "cohort": {"format": space.format}, "files": files})
+
+
+def drawn(result):
+    """The first line of views, the figure's words, and the remark."""
+    figure, remark = brain_figure(result, [WEIGHTS])
+    FigureCanvasAgg(figure).draw()
+    lines = [np.asarray(image.get_array()) for axes in figure.axes for image in axes.images]
+    return [line.astype(int) for line in lines if line.ndim == 3], [text.get_text() for text in figure.texts], remark
+
+
+def red(image):
+    return image[..., 0] - image[..., 2] > 30
+
+
+@pytest.mark.parametrize("name", ["fsaverage3-freesurfer", "fsaverage5", "fsLR91k"])
+def test_a_left_frontal_patch_is_at_the_front_of_the_left_views(tmp_path, name):
+    space = anatomy.standard_space(name)
+    x, y, _ = anatomy.coordinates(space).T
+    lines, words, _ = drawn(saved(tmp_path, (x < -3) & (y > 35) & anatomy.on_surface(space), space))
+    assert [word for word in words if "al" in word] == ["Left lateral", "Left medial", "Right medial", "Right lateral"]
+    halves = [red(half).any() for half in np.array_split(lines[0], 8, axis=1)]
+    assert halves == [True, False, False, True, False, False, False, False]
+
+
+def test_the_lateral_view_hides_the_medial_wall():
+    for hemi, from_left in (("L", True), ("R", False)):
+        wall = ~anatomy.cortex_mask("fsaverage5", hemi)
+        assert wall[surfaces.side_view("fsaverage5", hemi, from_left).nearest].mean() < 0.005
+        assert wall[surfaces.side_view("fsaverage5", hemi, not from_left).nearest].mean() > 0.1
+
+
+def test_the_rasteriser_interpolates_as_matplotlib_does():
+    rng = np.random.default_rng(0)
+    x, y, values = rng.uniform(0, 40, (3, 30))
+    mesh = Triangulation(x, y)
+    faces = mesh.triangles[:, ::-1]  # rows run downwards, so front faces turn the other way
+    triangle, row, column, weights = surfaces._fragments(x[faces.T], y[faces.T])
+    ours = np.full((41, 41), np.nan)
+    ours[row, column] = (values[faces[triangle]] * weights).sum(axis=1)
+    theirs = LinearTriInterpolator(mesh, values)(*np.meshgrid(np.arange(41), np.arange(41)))
+    np.testing.assert_allclose(ours, theirs.filled(np.nan), atol=1e-4)
+
+
+def test_the_left_thalamus_of_a_cifti_map_is_on_the_left_of_its_slices(tmp_path):
+    space = anatomy.standard_space("fsLR91k")
+    atlas = anatomy.bundled_atlas(space)
+    lines, _, _ = drawn(saved(tmp_path, atlas.labels == atlas.names.index("Left-Thalamus"), space))
+    halves = np.array([red(half).sum() for half in np.array_split(lines[1], 14, axis=1)])
+    assert halves[::2].sum() > 500 and halves[1::2].sum() < 0.02 * halves.sum() and not red(lines[0]).any()
+
+
+@pytest.mark.parametrize("order", [[[0, 1], [1, 1], [2, 1]], [[0, -1], [1, 1], [2, 1]], [[2, 1], [0, -1], [1, -1]]])
+def test_left_is_left_and_front_is_up_however_a_volume_is_stored(tmp_path, order):
+    standard = anatomy.standard_space("MNI152-4mm")
+    x, y, _ = anatomy.coordinates(standard).T
+    grid = standard.parts[0]
+    data = standard.expand(((x < -10) & (y > 10)).astype(np.float32), 0).reshape(grid.shape, order="F")
+    image = nib.Nifti1Image(data, grid.affine).as_reoriented(np.array(order))
+    space = Space((Voxels(image.shape, image.affine),), "nifti", standard.name)
+    (line,), _, remark = drawn(saved(tmp_path, image.get_fdata().ravel(order="F"), space))
+    assert [red(half).any() for half in np.array_split(line, 14, axis=1)] == [True, False] * 7
+    assert not red(line[len(line) // 2 :]).any() and "lie on the MNI152 template" in remark
+
+
+@pytest.mark.parametrize(("name", "shift"), [("T1w", 0), (None, 300)])
+def test_a_volume_in_another_space_gets_no_template(tmp_path, name, shift):
+    affine = np.diag([2.0, 2, 2, 1])
+    affine[:3, 3] = shift
+    result = saved(tmp_path, np.arange(720), Space((Voxels((8, 9, 10), affine),), "nifti", name))
+    lines, _, remark = drawn(result)
+    assert "not in MNI152 space" in remark and red(lines[0]).any()
+    assert "brainsprite" in viewers_of(result, WEIGHTS)[0].html
+
+
+def test_one_hemisphere_is_drawn_alone(tmp_path):
+    space = anatomy.standard_space("fsaverage4-prefix")
+    result = saved(tmp_path, np.ones(2562), replace(space, parts=space.parts[1:]))
+    lines, words, _ = drawn(result)
+    assert [word for word in words if "al" in word] == ["Right medial", "Right lateral"] and red(lines[0]).any()
+    assert "niivue" in viewers_of(result, WEIGHTS)[0].html
+
+
+@pytest.mark.parametrize(
+    ("mesh", "count", "reason"),
+    [(None, 10242, "add --mesh fsaverage5"), ("fsLR59k", 59292, "not bundled"), ("fsaverage4", 2562, "two vertex")],
+)
+def test_a_mesh_is_never_guessed(tmp_path, mesh, count, reason):
+    result = saved(tmp_path, np.ones(count), Space((Surface("CORTEX_LEFT", count),), "gifti", mesh=mesh))
+    for show in (lambda: drawn(result), lambda: viewers_of(result, WEIGHTS)):
+        with pytest.raises(NoPictureError, match=reason):
+            show()
+
+
+@pytest.mark.parametrize("name", ["fsaverage3-prefix", "MNI152-4mm"])
+def test_a_map_of_zeros_is_drawn_empty(tmp_path, name):
+    space = anatomy.standard_space(name)
+    lines, words, _ = drawn(saved(tmp_path, np.zeros(space.size), space))
+    assert "weights: none" in words and np.ptp(lines[0], axis=-1).max() == 0
+
+
+def test_a_single_voxel_is_on_a_slice():
+    values = np.full(1000, np.nan)
+    values[743] = 2
+    volume = slices.volume_of(BrainMap(values, Space((Voxels((10, 10, 10), np.diag([3.0, 3, 3, 1])),), "nifti")))
+    assert slices.strongest_levels(*volume.support(), [0, 20, 40]) == [0, 21, 40]

@@ -1,0 +1,140 @@
+"""The page claims what the analyses saved, and nothing more."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from neuropvs.report.answers import answer, differences
+from neuropvs.report.methods import cited_in, methods_text
+from neuropvs.report.prediction import prediction_blocks
+from neuropvs.report.prediction_charts import correlations_within
+from neuropvs.report.regional import _differences_figure
+from neuropvs.report.saved import find_results
+from neuropvs.report.words import number
+from tests.report.pages import Page, analyse, change_table, figures
+
+
+def result_of(output, analysis):
+    return next(result for result in find_results(output) if result.analysis == analysis)
+
+
+def test_the_page_opens_with_the_saved_numbers(gifti):
+    row = pd.read_csv(gifti / "group/cognition/pvs/performance.tsv", sep="\t", index_col="method").loc["pvsB"]
+    opening = Page(gifti)["answer"].replace("−", "-")
+    assert "The brain data predict cognition. With PVS-B in 120 participants" in opening
+    assert f"r = {row.r:.2f} (95% interval {row.r_low:.2f} to {row.r_high:.2f})" in opening
+    assert f"removing age and site. The covariates alone give R² = {row.covariates_r2:.2f}" in opening
+
+
+@pytest.mark.parametrize(("analysis", "fixed"), [("pvs", "PVS-B"), ("regions", "elastic net")])
+def test_the_best_method_in_hindsight_is_not_the_headline(table, copy, analysis, fixed):
+    output = copy(table)
+
+    def only_the_others(rows):
+        other = ~rows["method"].isin(["pvsB", "elasticNet"])
+        return rows.assign(r=np.where(other, 0.99, 0.5), signal=other)
+
+    change_table(output / "group/score" / analysis / "performance.tsv", only_the_others)
+    found, verdict, detail = answer(result_of(output, analysis))
+    assert not found and verdict == f"No detectable signal with {fixed}."
+    assert "r = 0.50" in detail and "0.99" not in detail
+
+
+def test_noise_gets_no_claim_and_no_map_of_weights(table, tmp_path):
+    options = ("--region-table", "regions.tsv", "--target", "noise", "--analysis", "pvs", "regions")
+    algorithms = ("--algorithms", "univariateBonferroni", "--explain", "importance", "--pvs-methods", "pvsB")
+    output = analyse(table.parent / "in", tmp_path, *options, *algorithms)
+    page = Page(output)
+    assert page["answer"].count("No detectable signal.") == 2 and "No region survived" in page["answer"]
+    assert "predict noise" not in page["answer"] and "nan" not in page["target-1"]
+    assert not any("maps" in name or "importance" in name for name in figures(output))
+    assert "iframe" not in page.tags and "may be noise and are not drawn" in page["target-1"]
+
+
+def test_a_difference_is_claimed_only_where_it_was_saved_and_in_its_direction(table, copy):
+    output = copy(table)
+    path = output / "group/score/regions/comparisons.tsv"
+    change_table(path, lambda rows: rows.assign(difference=0.3, difference_low=0.2, differs=False))
+    assert differences(result_of(output, "regions")) == "No method differs detectably from elastic net in r."
+    change_table(path, lambda rows: rows.assign(differs=rows["first"] != "univariateFdr"))
+    claim = differences(result_of(output, "regions"))
+    assert "higher with elastic net than with RBF SVR." in claim and "lower with elastic net than with OLS." in claim
+
+
+def test_differences_are_drawn_from_paired_draws(table):
+    result = result_of(table, "regions")
+    pair = result.table("comparisons").query("first == 'univariateFdr' and second == 'ols' and metric == 'r'").iloc[0]
+    axes = _differences_figure(result, "ols").axes[0]
+    (low, _), (high, _) = axes.collections[1].get_segments()[0]
+    assert axes.get_yticklabels()[0].get_text() == "Univariate, FDR"
+    np.testing.assert_allclose([low, high], [pair.difference_low, pair.difference_high], atol=1e-4)
+
+
+def test_r_by_site_comes_from_the_standardised_scores(gifti):
+    folder = gifti / "group/cognition/pvs"
+    rows = pd.read_csv(folder / "standardised_scores.tsv", sep="\t").merge(
+        pd.read_csv(folder / "included.tsv", sep="\t")
+    )
+    plot = next(block for block in prediction_blocks(result_of(gifti, "pvs")) if "by site" in block.title)
+    expected = [stats.pearsonr(own["pvsB"], own["observed"]).statistic for _, own in rows.groupby("site")]
+    np.testing.assert_allclose(plot.draw().axes[0].lines[0].get_xdata(), expected)
+
+
+def test_a_groups_interval_is_fishers_and_relatives_do_not_narrow_it():
+    score, observed = np.random.default_rng(0).normal(size=(2, 30))
+    rows = pd.DataFrame({"score": score, "observed": observed, "family": range(30), "site": "a"})
+    for sample in (rows, pd.concat([rows, rows])):
+        found = correlations_within(sample, "site").iloc[0]
+        np.testing.assert_allclose([found.low, found.high], stats.pearsonr(score, observed).confidence_interval(), 1e-5)
+
+
+def test_a_tables_pattern_does_not_depend_on_its_units(table):
+    result = result_of(table, "pvs")
+    assert result.table("weights").set_index("region")["pvsB_pattern"].abs().idxmax() == "Left-Thalamus"
+    assert result.per_sd("pvsB")["pattern"].abs().idxmax() == "lh_G_and_S_frontomargin"
+    assert np.nanmax(result.read_map("pvsB", "pattern").values) == pytest.approx(result.per_sd("pvsB")["pattern"].max())
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "unsaid"),
+    [
+        ({}, "39 permutations of the residualised target (within sites)", "false discovery"),
+        ({"permutations": 0}, "false discovery rate of 0.05", "Winkler"),
+        ({"tfce": True}, "Smith and Nichols 2009", "|t|"),
+        ({"protocol": "paper"}, "Each part was standardised by itself", "clipped"),
+        ({"cv": "site"}, "performance measured within sites", "3-fold"),
+        ({"search": "paper"}, "full grids", "a search of"),
+        ({"smooth": 6.0}, "6 mm FWHM", "resampled"),
+    ],
+)
+def test_the_methods_follow_the_settings(table, options, said, unsaid):
+    results = find_results(table)
+    for result in results:
+        result.options.update(options)
+    text = " ".join(methods_text(results))
+    assert said in text and unsaid not in text
+
+
+def test_the_methods_state_the_constants_that_the_analyses_use(table):
+    from neuropvs.algorithms.preparation import FENCE_IQRS
+    from neuropvs.cohort.features import PRESENT_SHARE
+    from neuropvs.evaluation import held_out, significance
+    from neuropvs.pvs import cross_validation
+    from neuropvs.workflows import regions
+
+    text = Page(table)["methods"]
+    assert (
+        f"{cross_validation.BOOTSTRAP_DRAWS:,} bootstrap" in text and f"{regions.BOOTSTRAP_DRAWS:,} bootstrap" in text
+    )
+    assert f"up to {sum(significance.BATCHES)} permutations" in text and f"{held_out.PERMUTATIONS} permutations" in text
+    assert f"over {FENCE_IQRS} interquartile" in text and f"{PRESENT_SHARE:.0%} of rows" in text
+
+
+def test_only_what_was_done_is_cited(cifti):
+    text = " ".join(methods_text(find_results(cifti)))
+    assert [reference.split()[0] for reference in cited_in(text)] == ["Winkler"]
+
+
+def test_a_number_that_rounds_to_zero_has_no_sign():
+    assert [number(value) for value in (-0.001, -0.25, float("nan"), None)] == ["0.00", "−0.25", "–", "–"]

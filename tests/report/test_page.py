@@ -1,0 +1,172 @@
+"""What the report writes, keeps and survives."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from neuropvs.errors import MissingInputError
+from neuropvs.report import gallery, page, write_report
+from tests.builders import build, save_table
+from tests.report.pages import HOSTILE, Page, analyse, change_json, change_table, figures
+
+REGIONAL = (
+    "predictions subgroups bootstrap minus-ols minus-elasticNet importance leading agreement selected selection "
+    "uncertainty ale interactions"
+)
+
+
+@pytest.fixture
+def no_viewer(monkeypatch):
+    monkeypatch.setattr(page, "_viewer", lambda results: {"frames": [], "caption": ""})
+
+
+def words_in(path):
+    return [element.text for element in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
+
+
+def test_every_kind_of_figure_is_saved_in_both_formats(table, gifti, nifti):
+    pvs = [f"pvs_{name}" for name in ("checks", "predictions", "subgroups", "methods", "maps")]
+    expected = [*pvs, "association_maps", *(f"regions_{name}" for name in REGIONAL.split())]
+    assert figures(table) == {f"score_{name}" for name in expected}
+    assert all(words_in(table / "figures" / f"{name}.svg") for name in figures(table))
+    assert "cognition_pvs_learning" in figures(gifti)
+    assert {"g", "language", "littleman"} <= set(words_in(nifti / "figures/g_association_factor.svg"))
+
+
+def test_exclusions_are_counted_by_reason(table):
+    text = Page(table)["participants"]
+    assert "158 participants at 2 sites were included. 2 were excluded." in text
+    assert "missing score 2 sub-158, sub-159" in text
+
+
+def test_a_users_text_stays_text(hostile):
+    parsed = Page(hostile)
+    assert not {"script", "i", "u"} & set(parsed.tags)
+    assert all(HOSTILE in parsed[section] for section in ("head", "answer", "methods"))
+    assert "<u>158" in parsed["participants"] and f" ={HOSTILE}" in parsed["target-1"]
+    assert "no known place on the brain" in parsed["target-1"] and "no maps" in parsed["open"]
+    (leading,), (sites,) = (hostile.glob(f"figures/*_{name}.svg") for name in ("leading", "pvs_subgroups"))
+    assert {"$\\broken{$", "NA", "007"} <= set(words_in(leading))
+    assert {"Site: $\\bad{$<i> (n = 79)", "Site: 01 (n = 79)"} <= set(words_in(sites))
+
+
+def test_the_shell_lines_name_files_that_exist_even_in_an_awkward_folder(gifti, copy, no_viewer):
+    output = copy(gifti)
+    shutil.rmtree(output / "group/cognition/pvs")
+    (output / "group/cognition").rename(output / "group/it's $x y")
+    write_report(output)
+    lines = [shlex.split(line) for line in Page(output).lines]
+    assert [words[0] for words in lines] == ["wb_view", "freeview", "fsleyes"]
+    for words in lines:
+        named = [name for word in words if ".gii" in word for name in word.split(":overlay=")]
+        assert len(named) == 4 and all((output / name).exists() for name in named)
+
+
+def test_workbench_accepts_the_meshes_and_splits_a_cifti_map_as_the_page_says(cifti, copy, workbench, monkeypatch):
+    monkeypatch.chdir(copy(cifti))
+    view, split, _, fsleyes = (shlex.split(line) for line in Page(cifti).lines)
+    workbench(*split[1:])
+    assert "CortexLeft" in workbench("-file-information", view[1])
+    assert sum(workbench("-file-information", word) != "" for word in fsleyes if word.endswith((".gii", ".gz"))) == 5
+
+
+def test_only_changed_results_are_drawn_again_and_only_our_files_are_touched(gifti, copy, monkeypatch, no_viewer):
+    output, drawn, render = copy(gifti), [], gallery._render
+    monkeypatch.setattr(gallery, "_render", lambda plot: drawn.append(plot.title) or render(plot))
+    (output / "figures/mine.png").write_text("mine")
+    write_report(output)
+    assert drawn == []
+    change_json(output / "group/cognition/association/run.json", lambda record: record.update(run="another"))
+    (output / "figures/cognition_pvs_methods.svg").unlink()
+    write_report(output)
+    assert sorted(drawn) == ["Association maps", "The scores compared"]
+    assert Page(output)["methods"].count("We analysed") == 2
+    shutil.rmtree(output / "group/cognition/pvs")
+    (output / "figures/cognition_association_checks.svg").write_text("mine too")
+    write_report(output)
+    assert figures(output) == {"mine", "cognition_association_maps", "cognition_association_checks-2"}
+    assert (output / "figures/cognition_association_checks.svg").read_text() == "mine too"
+
+
+def test_unfinished_and_hidden_results_are_ignored(nifti, copy, no_viewer):
+    output = copy(nifti)
+    shutil.copytree(output / "group/g", output / "group/.hidden")
+    (output / "group/g/pvs").mkdir()
+    (output / "group/g/pvs/run.json").write_text('{"files": ["(incomplete)"]}')
+    write_report(output)
+    assert Page(output)["answer"] == Page(nifti)["answer"]
+    shutil.rmtree(output / "group/g/association")
+    with pytest.raises(MissingInputError, match="no finished group results"):
+        write_report(output)
+
+
+def test_a_failure_leaves_the_earlier_page(nifti, copy, monkeypatch, no_viewer):
+    output = copy(nifti)
+
+    def fill_the_disk(path, text, encoding):
+        path.write_bytes(text[:100].encode())
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(type(output), "write_text", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_report(output)
+    assert (output / "report.html").read_bytes() == (nifti / "report.html").read_bytes()
+    assert not list(output.glob(".*partial"))
+
+
+def test_later_targets_get_their_main_figures_until_all_are_asked_for(gifti, copy, monkeypatch, no_viewer):
+    output = copy(gifti)
+    shutil.copytree(output / "group/cognition/pvs", output / "group/second/pvs")
+    change_json(output / "group/second/pvs/run.json", lambda record: record.update(target="second"))
+    monkeypatch.setattr(page, "MOST_FIGURES", 1)
+    write_report(output)
+    assert figures(output) - figures(gifti) == {"second_pvs_predictions", "second_pvs_maps"}
+    assert "every_figure=True" in Page(output)["target-2"]
+    write_report(output, every_figure=True)
+    write_report(output)
+    assert "second_pvs_methods" in figures(output) and "every_figure" not in Page(output)["target-2"]
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_tables_and_maps_may_be_empty_or_gone(table, copy, no_viewer, emptied):
+    output = copy(table)
+    shutil.rmtree(output / "figures")
+    for path in output.glob("group/*/*/*"):
+        if emptied and path.suffix == ".tsv" and path.stem != "performance":
+            change_table(path, lambda rows: rows.head(0))
+        elif path.name not in ("run.json", "performance.tsv"):
+            path.unlink()
+    write_report(output)
+    assert Page(output)["answer"] == Page(table)["answer"] and "missing or damaged" in Page(output)["target-1"]
+
+
+def test_ten_participants_a_binary_target_a_saved_model_and_a_reference(tmp_path, no_viewer):
+    X, people = build(tmp_path / "in", n=10)
+    save_table(people.assign(group=np.where(X[:, 0] > 0, "case", "control")), tmp_path / "in/participants.tsv")
+    output, cohort = tmp_path / "out", tmp_path / "in"
+    analyse(cohort, output, "--target", "group", "age", "--pvs-methods", "pvsU")
+    analyse(cohort, output, "--target", "score", "--model", output / "group/group/pvs/model-pvsU.npz")
+    build(tmp_path / "more", n=30)
+    analyse(tmp_path / "more", output, "--share")
+    parsed = Page(output)
+    assert "AUC = " in parsed["answer"] and "trained on group, with N = 10" in parsed["answer"]
+    assert "A reference of rank" in parsed["answer"] and parsed["methods"].count("We analysed") == 3
+    assert "10 participants were" in parsed["participants"] and "30 participants were" in parsed["participants"]
+
+
+def test_no_home_display_or_personal_style_is_needed(nifti, copy, tmp_path):
+    output = copy(nifti)
+    shutil.rmtree(output / "figures")
+    (tmp_path / "home").write_text("a file, within which even root cannot write")
+    (tmp_path / "matplotlibrc").write_text("text.usetex: True\nsavefig.bbox: tight\nfont.size: 40\n")
+    environment = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"], "TMPDIR": str(tmp_path)}
+    code = "import sys; from neuropvs.report import write_report; write_report(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, output], env=environment, cwd=tmp_path, check=True)
+    name = "figures/g_association_factor.svg"
+    assert (output / name).read_bytes() == (nifti / name).read_bytes() and "iframe" in Page(output).tags
