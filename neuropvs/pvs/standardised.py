@@ -56,7 +56,7 @@ class Standardised:
         self.n_rows, self.n_features = matrix.shape
         self.n_folds = len(trains)
         self.adjustments = [Adjustment(covariates, train) for train in trains]
-        self.design = np.column_stack([np.ones(self.n_rows), covariates])
+        self.design = np.ascontiguousarray(np.column_stack([np.ones(self.n_rows), covariates]))
         self.in_train = np.zeros((self.n_folds, self.n_rows), dtype=bool)
         for fold, train in enumerate(trains):
             self.in_train[fold, train] = True

@@ -5,23 +5,44 @@ import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.runtime.processor import portable_processor
 from neuropvs.workflows.options import Design, Methods, Options, Running
 
+# numba reads its target processor as it loads, so modules with kernels are imported only once that is set.
 
-def compile_kernels() -> None:
-    # These load numba, which reads its target processor once.
+
+def _analyse_maps(folder: Path) -> None:
     from neuropvs.simulate import simulate_cohort
     from neuropvs.workflows.group import run_group
 
-    with TemporaryDirectory(prefix="neuropvs-compile-") as name:
-        folder = Path(name)
-        cohort = simulate_cohort(folder / "cohort", 80, signal_fraction=0.9, effects="smooth")
-        design = Design(target=("cognition",), analysis=("pvs", "association", "regions"), folds=2)
-        methods = Methods(pvs_methods=("pvsB", "pvsAuto"), permutations=20, tfce=True)
-        columns = Columns(covariates=("age",))
-        run_group(Options(cohort, folder / "out", Selection(smooth=5), columns, design, methods, Running()))
+    cohort = simulate_cohort(folder / "cohort", 80, signal_fraction=0.9, effects="smooth")
+    design = Design(target=("cognition",), analysis=("pvs", "association", "regions"), folds=2)
+    methods = Methods(pvs_methods=("pvsB",), permutations=20, tfce=True)
+    run_group(Options(cohort, folder / "out", Selection(smooth=5), Columns(), design, methods, Running()))
+
+
+def _pool_neighbours() -> None:
+    from neuropvs.pvs.cross_validation import cross_validate_pvs
+
+    X = np.random.default_rng(0).standard_normal((40, 200))
+    cross_validate_pvs(X, X.sum(axis=1), folds=2, methods=["pvsAuto"], adjacency=np.eye(200, k=1))
+
+
+def _multiply_masks() -> None:
+    """Only large cohorts of masks are kept as runs, so this one is made in memory."""
+    from neuropvs.cohort.features import Features
+    from neuropvs.cohort.masks import FEWEST_VALUES, as_runs
+    from neuropvs.cohort.records import Entry, Record
+
+    n_rows, size = 64, FEWEST_VALUES // 64
+    mask = Entry.of(Record.of((np.arange(size) < 10).astype(np.float32), True), "", "")
+    matrix = as_runs([mask] * n_rows, Features(np.ones(size, dtype=bool), np.zeros(size, dtype=np.float32)))
+    assert matrix is not None
+    block, operator = matrix.block(matrix.spans[0]), matrix.operator(matrix.spans[0])
+    (operator @ block.T) @ operator
 
 
 def main() -> None:
@@ -29,7 +50,10 @@ def main() -> None:
     parser.add_argument("--portable", action="store_true", help="for other machines too, as in a container image")
     if parser.parse_args().portable:
         os.environ.update(NUMBA_CPU_NAME=portable_processor(), NUMBA_CPU_FEATURES="")
-    compile_kernels()
+    with TemporaryDirectory(prefix="neuropvs-compile-") as folder:
+        _analyse_maps(Path(folder))
+    _pool_neighbours()
+    _multiply_masks()
 
 
 if __name__ == "__main__":

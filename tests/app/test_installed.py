@@ -1,5 +1,6 @@
 """The container's conditions: an installed wheel that is read-only, an unknown user, no home and no network."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -143,6 +144,18 @@ def test_a_git_url_installs_the_same_files(place, source, installed):
     from_git = install(f"git+{source.as_uri()}", place / "from-git")
     for part in ("neuropvs", "bin"):
         assert contents(from_git / part) == contents(installed / part) != {}
+
+
+def test_compile_reaches_every_kernel(installed):
+    """A kernel that another calls is compiled into it."""
+    kernels = {
+        (path.stem, node.name): {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+        for path in installed.rglob("*.py")
+        for node in ast.parse(path.read_bytes()).body
+        if any(ast.unparse(mark).endswith("kernel") for mark in getattr(node, "decorator_list", ()))
+    }
+    outermost = {f"{module}.{name}" for module, name in kernels if not any(name in uses for uses in kernels.values())}
+    assert outermost and outermost <= {path.name.split("-")[0] for path in installed.rglob("*.kernel")}
 
 
 def test_the_demo_runs_all_three_analyses(confined, validate_bids):

@@ -18,7 +18,8 @@ import numba, psutil, pyarrow, threadpoolctl
 pools = {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
 pools |= {"numba": numba.config.NUMBA_NUM_THREADS, "pyarrow": pyarrow.cpu_count()}
 process = psutil.Process()
-elsewhere = sum(process.cpu_times()[:2]) - next(t.user_time + t.system_time for t in process.threads() if t.id == os.getpid())
+here = next(thread.user_time + thread.system_time for thread in process.threads() if thread.id == os.getpid())
+elsewhere = sum(process.cpu_times()[:2]) - here
 print(json.dumps({"code": code, "pools": pools, "python threads": list(started), "seconds elsewhere": elsewhere}))
 """
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of threads")
