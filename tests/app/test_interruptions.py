@@ -10,6 +10,8 @@ import sys
 
 import pytest
 
+from neuropvs.simulate import simulate_cohort
+from neuropvs.workflows import demo
 from tests.app.runs import (
     ANALYSES,
     WITHOUT_REPORT,
@@ -75,6 +77,19 @@ def test_a_killed_participant_job_resumes(simulated, tmp_path, cli):
     assert len(leftovers(tmp_path)) == 1
     cli(*command)
     assert len(list(tmp_path.glob("sub-*/*_regions.tsv"))) == 3 and leftovers(tmp_path) == []
+
+
+def simulate_a_few_and_stop(kill):
+    demo.simulate_cohort = lambda folder, **_: simulate_cohort(folder, 20, space="fsaverage3-prefix")
+    demo.run_group = lambda _: []
+    if kill:
+        kill_before_naming("*/simulated/sub-*", 10)
+
+
+def test_a_demo_that_is_killed_while_it_simulates_starts_again(tmp_path):
+    assert exit_code(start(["demo", tmp_path], simulate_a_few_and_stop, True)) == -signal.SIGKILL
+    assert exit_code(start(["demo", tmp_path], simulate_a_few_and_stop, False)) == 0
+    assert len(list(tmp_path.glob("sourcedata/simulated/sub-*"))) == 20 and leftovers(tmp_path) == []
 
 
 def assert_only_whole_results(output, expected):
