@@ -1,24 +1,33 @@
 """From region values to what the nine algorithms see: fences, covariate removal and scaling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
+from neuropvs.algorithms.comparison import INTERACTIVE
 from neuropvs.errors import DataError
-from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.evaluation.covariates import Adjustment, has_unseen_level
 from neuropvs.evaluation.folds import Fold, label_codes, split_train_test
 from neuropvs.evaluation.targets import Target, check_residual
 
 FENCE_IQRS = 3
 TEST_SHARE = 0.25
 FEWEST_IN_A_PART = 4
+TIED_SHARE = 0.1
 
 
-def split_rows(families: np.ndarray, sites: Any, by_site: bool, seed: int) -> Fold:
-    """Three quarters to train on. `by_site` holds out whole sites, and their relatives then train nothing."""
+def split_rows(families: np.ndarray, sites: Any, covariates: np.ndarray, by_site: bool, seed: int) -> Fold:
+    """Three quarters to train on, with every level of the covariates among them.
+
+    `by_site` holds out whole sites, and their relatives then train nothing.
+    """
     if not by_site:
-        return split_train_test(len(families), TEST_SHARE, families, sites, seed)
+        train = split_train_test(len(families), TEST_SHARE, families, sites, seed).train
+        trains = np.isin(families, [*families[train], *families[has_unseen_level(covariates, train)]])
+        return Fold(np.flatnonzero(trains), np.flatnonzero(~trains))
     test = split_train_test(len(families), TEST_SHARE, sites, None, seed).test
     test = test[np.bincount(codes := label_codes(sites, len(families)))[codes[test]] > 1]
     return Fold(np.flatnonzero(~np.isin(families, families[test]) & ~np.isin(codes, codes[test])), test)
@@ -66,6 +75,30 @@ class Prepared:
     y_sd: float
     raw_y: np.ndarray  # every row's target
     adjustment: Adjustment
+    X_train_tied: np.ndarray  # for non-linear models: see `_keeping_ties`
+    X_test_tied: np.ndarray
+
+    def regions_for(self, algorithm: str) -> tuple[np.ndarray, np.ndarray]:
+        """The training and the test rows."""
+        return (self.X_train_tied, self.X_test_tied) if algorithm in INTERACTIVE else (self.X_train, self.X_test)
+
+
+def centre_within(values: np.ndarray, sites: Any) -> np.ndarray:
+    return values - pd.DataFrame(values).groupby(np.asarray(sites)).transform("mean").to_numpy().reshape(values.shape)
+
+
+def _keeping_ties(raw: np.ndarray, split: Fold, adjusted: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The training and test regions, with no covariate removed from those that often take one value.
+
+    Removal would turn the zeros of a lesion region into a copy of the covariates. A forest reads that back, predicts
+    what linear removal left of their effect, and finds signal in pure noise.
+    """
+    seen = raw[split.train]
+    tied = np.array(
+        [np.unique(column, return_counts=True)[1].max() >= max(TIED_SHARE * len(seen), 5) for column in seen.T]
+    )
+    plain = (raw - seen.mean(axis=0)) * _inverse_sd(seen, seen)
+    return [np.where(tied, plain[rows], own) for rows, own in zip(split, adjusted, strict=True)]
 
 
 def prepare(
@@ -101,13 +134,14 @@ def prepare(
             f"The target {target.name!r} is constant in the test set. Try another --seed, or more participants."
         )
     if held_out_sites is not None:
-        codes = label_codes(np.asarray(held_out_sites)[split.test], len(test))
-        for site in range(codes.max() + 1):
-            test[codes == site] -= test[codes == site].mean(axis=0)
+        test = centre_within(test, held_out_sites[split.test])
     inverse = _inverse_sd(train, raw[split.train])
     train = train * inverse
     test = (test - test.mean(axis=0)) * _inverse_sd(test, raw[split.test]) if protocol == "paper" else test * inverse
     parts = (np.ascontiguousarray(part) for both in (train, test) for part in (both[:, :-1], both[:, -1]))
     X_train, y_train, X_test, y_test = parts
     y_mean, y_sd = float(y[split.train].mean()), float(1 / inverse[-1])
-    return Prepared(split, X_train, y_train, X_test, y_test, low, high, inverse[:-1], y_mean, y_sd, y, adjustment)
+    tied = _keeping_ties(raw[:, :-1], split, (X_train, X_test)) if adjustment.rank > 1 else (X_train, X_test)
+    return Prepared(
+        split, X_train, y_train, X_test, y_test, low, high, inverse[:-1], y_mean, y_sd, y, adjustment, *tied
+    )

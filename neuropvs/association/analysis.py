@@ -17,6 +17,7 @@ from neuropvs.association.regression import Regression, ordinary_t
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.evaluation.targets import check_same_order
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def associate(
             raise UsageError(f"{name} must be a whole number, zero or more, but is {count!r}.")
     if tfce and adjacency is None:
         raise UsageError("TFCE needs to know which features touch. Pass adjacency, a sparse matrix.")
+    check_same_order(X, y, covariates, groups, sites)
     matrix = as_blocks(X)
     n_rows, n_features = matrix.shape
     design = Design(y, n_rows, covariates, groups, sites)

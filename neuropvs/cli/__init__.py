@@ -1,7 +1,7 @@
 """The command line: parse the options, call one workflow, and turn errors into exit codes."""
 
-import os
 import io
+import os
 import sys
 from collections.abc import Sequence
 

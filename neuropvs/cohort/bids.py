@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from neuropvs.cohort.identity import session_key
 from neuropvs.cohort.selection import Selection
 from neuropvs.cohort.visits import MapFile
 from neuropvs.errors import DataError, NoMatchError, UsageError, listing
@@ -21,6 +22,7 @@ NOT_MAPS = {
     *("mask", "dseg", "probseg", "roi", "xfm", "components", "T2starmap"),
 }
 NOT_MAP_EXTENSIONS = (".surf.gii", ".label.gii", ".dlabel.nii", ".dconn.nii", ".pconn.nii", ".ptseries.nii")
+WITHIN_A_KIND = ("ses", "hemi", "run", "dir")
 OPTIONS = ("task", "contrast", "space", "stat")
 
 
@@ -37,7 +39,7 @@ def _walk(folder: str, pipeline: str, inside_participant: bool, depth: int) -> I
                 yield from _walk(entry.path, pipeline if inside else f"{pipeline}{name}/", inside, depth - 1)
 
 
-def _kinds(root: Path) -> list[tuple[Kind, list[MapFile]]]:
+def _kinds(root: Path, wanted: Kind) -> list[tuple[Kind, list[MapFile]]]:
     """Names are parsed once for each pattern that is left without the participant, not once for each file."""
     kinds: dict[tuple[tuple[str, str], ...], list[MapFile]] = defaultdict(list)
     parsed: dict[tuple[str, str], tuple[list[MapFile], str, str, str]] = {}
@@ -45,12 +47,12 @@ def _kinds(root: Path) -> list[tuple[Kind, list[MapFile]]]:
         participant, _, rest = name.partition("_")
         if (pipeline, rest) not in parsed:
             entities = entities_of(rest)
-            session, hemi = entities.pop("ses", ""), entities.pop("hemi", "")
-            run = entities.pop("run", "") + entities.pop("dir", "")
+            session, hemi, run, direction = (entities.get(key, "") for key in WITHIN_A_KIND)
+            entities = {key: value for key, value in entities.items() if key in wanted or key not in WITHIN_A_KIND}
             if "taskcontrast" in entities:
                 entities["contrast"] = entities.pop("taskcontrast")
             entities |= {"extension": entities["extension"].removesuffix(".gz"), "folder": pipeline}
-            parsed[pipeline, rest] = kinds[tuple(sorted(entities.items()))], session, run, hemi
+            parsed[pipeline, rest] = kinds[tuple(sorted(entities.items()))], session, run + direction, hemi
         files, session, run, hemi = parsed[pipeline, rest]
         if not session and (at := path.rfind(f"{participant}{os.sep}ses-")) >= 0:
             session = path[at + len(participant) + 5 :].partition(os.sep)[0]
@@ -108,8 +110,8 @@ def _ambiguity(root: Path, kinds: list[tuple[Kind, list[MapFile]]]) -> UsageErro
 
 def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
     """The files of the one kind of map that the selection leaves."""
-    everything = _kinds(root)
     wanted = _wanted(selection)
+    everything = _kinds(root, wanted)
     kinds = [entry for entry in everything if "suffix" in wanted or _is_map(entry[0])]
     if not kinds:
         raise _nothing_found(root, everything)
@@ -120,8 +122,16 @@ def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
             others = f"There are: {listing(there, 20)}." if there else f"No map's name has a {key} entity."
             raise NoMatchError(f"No map in {root} has {key}-{value}. {others}")
 
+    if selection.session:
+        asked = set(map(session_key, selection.session))
+        with_visits = [entry for entry in kinds if any(file.session for file in entry[1])]
+        kinds = (
+            [entry for entry in with_visits if asked & {session_key(file.session) for file in entry[1]}]
+            or with_visits
+            or kinds
+        )
     preferences: list[Callable[[Kind], bool]] = [
-        lambda kind: kind["suffix"] == "statmap",
+        lambda kind: kind["suffix"].endswith("statmap"),
         lambda kind: not _is_native(kind),
         lambda kind: kind.get("stat") == "effect",
     ]

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,11 @@ from neuropvs.formats.tables import TextTable
 log = logging.getLogger(__name__)
 
 MISSING_WORDS = {"", "n/a", "na", "nan", "#n/a", "<na>", "null"}
-MISSING_CODES = [-99999, -9999, -999, -888, -777, -99, -9, 99, 555, 777, 888, 999, 7777, 8888, 9999, 99999]
+_NINES = [nines - step for nines in (99, 999, 9999, 99999) for step in range(4)]  # 998 is as common a code as 999
+MISSING_CODES = [-9, *(sign * code for code in (*_NINES, 555, 666, 777, 888, 7777, 8888) for sign in (-1, 1))]
 NO_CODES = "none"
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+_EITHER_MARK = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[.,' \u00a0\u202f])\d{3}((?P=mark)\d{3})*(?P<decimals>[.,]\d+)?")
 
 
@@ -29,24 +32,32 @@ class Cell(NamedTuple):
         return f"{self.table.path}, row {self.row}, column {column!r}"
 
 
-def number_in(cell: Cell, column: str) -> float | None:
-    """The cell's number, or None if it holds something else."""
-    text, table = cell.text.replace("−", "-"), cell.table
-    if grouped := _GROUPED.fullmatch(text):
-        mark = grouped["mark"]
-        if grouped["decimals"] or text.count(mark) > 1 or mark not in ".,":
-            text = text.replace(mark, "")
-        elif (
-            table.separator == ";" and table.has_decimal_commas
-            if mark == "."
-            else not (table.separator == ";" or table.has_decimal_commas)
-        ):
-            raise DataError(
-                f"{cell.place(column)}: the {mark!r} in {cell.text!r} could mark thousands or decimals. "
-                "Save the table without thousands separators."
-            )
+def number_in(text: str) -> float | None:
+    """The number, or None if the text is something else. A single point or comma is taken to mark decimals."""
+    text = text.replace("−", "-")
+    if (grouped := _GROUPED.fullmatch(text)) and not _EITHER_MARK.fullmatch(text):
+        text = text.replace(grouped["mark"], "")
     text = text.replace(",", ".")
     return float(text) if _PLAIN.fullmatch(text) else None
+
+
+def _check_marks(column: str, cells: Sequence[Cell], values: np.ndarray) -> None:
+    """Refuse 1.234 and 1,234 unless the column, or failing that the table, shows that they are decimals."""
+    doubtful = np.array([bool(cell.table.separator and _EITHER_MARK.fullmatch(cell.text)) for cell in cells], bool)
+    if not doubtful.any():
+        return
+    others = [cell.text for cell, doubt in zip(cells, doubtful, strict=True) if not doubt]
+    proven = {".,"[text.rfind(",") > text.rfind(".")] for text in others if "." in text or "," in text}
+    beside_hundreds = bool(others) and np.median(np.abs(values[~doubtful])) > 30 * np.median(np.abs(values[doubtful]))
+    for cell in compress(cells, doubtful):
+        mark, table = cell.text[-4], cell.table
+        commas_mark_decimals = table.has_decimal_commas or (mark == "," and table.separator == ";")
+        usual = commas_mark_decimals if mark == "," else not (commas_mark_decimals and table.separator == ";")
+        if proven != {mark} and (proven or beside_hundreds or not usual):
+            raise DataError(
+                f"{cell.place(column)}: the {mark!r} in {cell.text!r} could mark thousands or decimals. "
+                "Save the table without thousands separators, and with one decimal mark."
+            )
 
 
 class CellReader:
@@ -72,7 +83,7 @@ class CellReader:
                 continue
             if cell.text == "89+":
                 values[place], capped = 89, capped + 1
-            elif (number := number_in(cell, column)) is not None:
+            elif (number := number_in(cell.text)) is not None:
                 values[place] = number
             else:
                 words.append(cell)
@@ -84,6 +95,7 @@ class CellReader:
                 f"{words[0].place(column)}: {words[0].text!r} is not a number, but {n_numbers} other cells are. "
                 "Correct it, name it in --missing-values, or list the column in --categorical."
             )
+        _check_marks(column, [cell for cell in cells if cell], values[np.isfinite(values)])
         if capped:
             log.info("%s: %d values of 89+ are read as 89.", column, capped)
         self.check_codes(column, cells, values)

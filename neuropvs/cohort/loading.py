@@ -15,7 +15,7 @@ import pandas as pd
 from neuropvs.cohort.dependence import families_of, find_copies
 from neuropvs.cohort.identity import label_of
 from neuropvs.cohort.maps import Maps
-from neuropvs.cohort.phenotype import KeyedTable, Phenotype, default_tables
+from neuropvs.cohort.phenotype import KeyedTable, NoIDError, Phenotype, default_tables
 from neuropvs.cohort.region_tables import RegionTables
 from neuropvs.cohort.sample import Cohort, Sample
 from neuropvs.cohort.selection import Columns, Selection, locate
@@ -41,10 +41,21 @@ def open_phenotype(
     """The named tables or else the default ones, and a region table if it holds behaviour too."""
     regional = {table.text.path.resolve(): table for table in brain.tables} if isinstance(brain, RegionTables) else {}
     paths = [locate(path, root) for path in columns.phenotype] or default_tables(root)
-    tables = [
-        regional.pop(path.resolve()) if path.resolve() in regional else KeyedTable(path, columns.id_column)
-        for path in paths
-    ]
+    tables = []
+    for path in paths:
+        try:
+            tables.append(
+                regional.pop(path.resolve()) if path.resolve() in regional else KeyedTable(path, columns.id_column)
+            )
+        except NoIDError:
+            if columns.phenotype or path.parent.name != "phenotype":
+                raise
+            log.warning("%s has no ID column, so it is not used.", path)
+    everything = [table.text for table in (*tables, *regional.values())]
+    if columns.id_column and all(table.find(columns.id_column) is None for table in everything):
+        raise UsageError(
+            f"--id-column {columns.id_column}: no such column in {listing(table.path for table in everything)}."
+        )
     lacking = [name for name in (*wanted, *FAMILY_COLUMNS) if all(table.text.find(name) is None for table in tables)]
     tables += [
         table for table in regional.values() if not paths or any(table.text.find(name) is not None for name in lacking)
@@ -69,6 +80,12 @@ class Source:
             raise UsageError(f"--categorical {listing(sorted(unused))}: list it in --covariates too.")
         if both := [name for name in outcomes if column_key(name) in map(column_key, self.design)]:
             raise UsageError(f"{listing(both)} cannot be both a target and a covariate.")
+        if isinstance(brain, RegionTables) and (
+            own := [name for name in outcomes if column_key(name) in brain.columns]
+        ):
+            raise UsageError(
+                f"{listing(own)} is one of the regions, so it would predict itself. Move it to another table."
+            )
         wanted = [*outcomes, *self.design, *filter(None, [columns.family])]
         self.phenotype = phenotype = open_phenotype(root, brain, selection, columns, wanted)
         if wanted and not phenotype.tables:
@@ -80,10 +97,15 @@ class Source:
         if any(visit.session for visit in brain.visits):
             table["session_id"] = [f"ses-{visit.session}" if visit.session else None for visit in brain.visits]
         self.identity = list(table)
-        table |= {name: phenotype.labels(name) for name in (self.site, self.family) if name and name not in table}
+        for column, read in ((self.site, phenotype.labels), (self.family, phenotype.families)):
+            table |= {column: read(column)} if column and column not in table else {}
         for name in (*outcomes, *self.covariates):
             table.setdefault(name, phenotype.column(name, column_key(name) in categorical))
         self.table = pd.DataFrame(table)
+        if self.family and self.table[self.family].isna().all():
+            raise DataError(
+                f"The family column {self.family} is empty for everyone with brain data. Fill or remove it."
+            )
         if self.family:
             log.info("Families come from the column %s: relatives stay in one fold.", self.family)
 
@@ -133,10 +155,10 @@ class Source:
         for name in table.select_dtypes("category"):
             table[name] = table[name].cat.remove_unused_categories()
         kept = [entries[row] for row in rows]
-        ties = [list(map(label_of, table["participant_id"])), [entry.digest for entry in kept]]
+        ties = [list(map(label_of, table["participant_id"])), [entry.digest if entry.scale else None for entry in kept]]
         families = families_of(*ties, *([table[self.family]] if self.family else []))
         chosen = self.selection.zeros is not None
-        return Sample(kept, self.brain.space, table, families, exclusions, self.brain.zeros_are_data, chosen)
+        return Sample(kept, self.brain.space, table, families, exclusions, self.brain.decoder, chosen)
 
 
 def describe_exclusions(n_included: int, exclusions: pd.DataFrame) -> str:

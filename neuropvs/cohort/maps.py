@@ -19,7 +19,7 @@ from neuropvs.cohort import store
 from neuropvs.cohort.bids import find_bids_maps
 from neuropvs.cohort.patterns import find_pattern_maps
 from neuropvs.cohort.reader import Reader, probe, probes_among, read_like
-from neuropvs.cohort.records import Entry
+from neuropvs.cohort.records import Decoder, Entry
 from neuropvs.cohort.selection import Selection, locate
 from neuropvs.cohort.visits import Visit, choose_visits, group_files
 from neuropvs.errors import DataError, NeuropvsError, UsageError, raise_together
@@ -71,7 +71,7 @@ class Maps:
     """
 
     onto: Space | None = None  # a model's Space, to which every map is carried
-    inside: np.ndarray | None = None  # a model's mask, within which maps of its layout are smoothed
+    inside: Space | None = None  # a model's mask, for when the user gives none
 
     def __init__(self, root: Path, selection: Selection, work_dir: Path | None) -> None:
         root = root.absolute()  # Workers of a cluster have their own current folder.
@@ -146,26 +146,41 @@ class Maps:
         return self._transfers[-1].space if self._transfers else self.file_space
 
     @cached_property
-    def included(self) -> np.ndarray | None:
-        """The elements of the files that the mask lets in."""
-        if not self.mask:
-            return self.inside if self.inside is not None and len(self.inside) == self.file_space.size else None
-        included = np.nan_to_num(read_like(self.mask, self._probed[0])) != 0
-        if not included.any():
-            raise DataError(f"The mask {self.mask[0]} is empty.")
-        return included
+    def _outside(self) -> np.ndarray | None:
+        """The elements of the files that the mask leaves out."""
+        if self.mask:
+            outside = np.nan_to_num(read_like(self.mask, self._probed[0])) == 0
+            if outside.all():
+                raise DataError(f"The mask {self.mask[0]} is empty.")
+            return outside
+        if self.inside is None:
+            return None
+        inside = self.inside.expand(np.ones(self.inside.size, dtype=np.float32), 0)
+        if self.inside.full != self.file_space:
+            inside = anatomy.resampler_between(self.inside.full, self.file_space)(inside)
+        return np.nan_to_num(inside) < 0.5
+
+    @property
+    def mask_space(self) -> Space | None:
+        return None if self._outside is None else self.file_space.subset(~self._outside)
+
+    @property
+    def decoder(self) -> Decoder:
+        return Decoder(self.space.size, self.zeros_are_data, None if self._transfers else self._outside)
 
     def _reader(self) -> Reader:
-        files, outside = self._probed[0], None if self.included is None else ~self.included
         smoothing = [anatomy.Smoother(self.file_space, self.selection.smooth)] if self.selection.smooth else []
-        return Reader(files, self.selection.map_name, self.zeros_are_data, outside, (*smoothing, *self._transfers))
+        steps = (*smoothing, *self._transfers)
+        return Reader(
+            self._probed[0], self.selection.map_name, self.zeros_are_data, self._outside, steps, bool(self._transfers)
+        )
 
     def entries(self, visits: Sequence[Visit]) -> list[Entry]:
         """Each visit's record, from the work folder where it is there already."""
         assert self.work_dir is not None
         layouts = [space_to_arrays(space) for space in (self.file_space, self.space)]
         options = self.selection.map_name, self.selection.smooth, self.selection.resample, self.zeros_are_data
-        key = fingerprint(joblib.hash((layouts, self.included)), options)
+        key = fingerprint(joblib.hash((layouts, self._outside)), options)
         return store.fetch(visits, self._reader, self.work_dir / "maps" / key)
 
     def apply(self, function: Callable[..., Result], visits: Sequence[Visit], *shared: Any) -> list[Result]:

@@ -16,16 +16,20 @@ from neuropvs.anatomy import region_of_column
 from neuropvs.cohort.cells import Cell, CellReader, categories, category_key, number_in
 from neuropvs.cohort.identity import Roster, label_of, session_key
 from neuropvs.cohort.visits import Visit
-from neuropvs.errors import DataError, UsageError, listing
+from neuropvs.errors import DataError, NoMatchError, UsageError, listing
 from neuropvs.formats.tables import TextTable, column_key, read_table
 
 log = logging.getLogger(__name__)
 
 ID_COLUMNS = ("participant_id", "src_subject_id", "subjectkey", "Subject")
-VISIT_COLUMNS = ("session_id", "eventname")
+VISIT_COLUMNS = ("session_id", "eventname", "session", "ses", "visit_id", "visit")
 FREESURFER_ID = re.compile(r"[lr]h\.aparc|Measure:", re.IGNORECASE)
 SUMMARY_ROWS = {"total", "grand total", "sum", "mean", "average", "median", "sd", "std", "min", "max", "count"}
 TABLE_ENDINGS = (".tsv", ".csv", ".xlsx", ".parquet")
+
+
+class NoIDError(DataError):
+    pass
 
 
 def default_tables(root: Path) -> list[Path]:
@@ -66,7 +70,7 @@ class KeyedTable:
             path.name.removesuffix("_sessions.tsv") if path.name.startswith("sub-") and visit_at is not None else None
         )
         if id_at is None and owner is None:
-            raise DataError(
+            raise NoIDError(
                 f"{path} has no ID column ({', '.join(names)}); its columns are {listing(text.header)}. "
                 "Name one with --id-column, or add one: rows are never matched to maps by their order."
             )
@@ -103,6 +107,7 @@ class Phenotype:
             self._visits_of[label_of(visit.participant)].append((place, session_key(visit.session)))
         self._sessions = {session_key(session) for session in sessions}
         self._strangers: list[tuple[KeyedTable, int]] = []
+        self._any_visit: list[tuple[KeyedTable, int, str]] = []
         self._links = [list(self._link(table)) for table in tables]
         self.has_row = np.zeros(len(visits), dtype=bool)
         self.has_row[[place for links in self._links for place, _ in links]] = True
@@ -112,6 +117,8 @@ class Phenotype:
         labels = self._roster.match({participant for participant, _ in table.keys.values()}, table.text.path)
         for number, (participant, session) in table.keys.items():
             key = "" if self.reader.is_missing(session) else session_key(session)
+            if participant in labels:
+                self._any_visit.append((table, number, labels[participant]))
             if key and self._sessions and key not in self._sessions:
                 continue
             if participant not in labels:
@@ -122,6 +129,11 @@ class Phenotype:
                     yield place, number
 
     def check_any_row(self) -> None:
+        listed = {session for table in self.tables for _, session in table.keys.values()} - {""}
+        if not any(visit.session for visit in self.visits) and self._sessions - set(map(session_key, listed)):
+            raise NoMatchError(
+                f"--session matches no visit. The maps name none, and the tables {listing(sorted(listed)) or 'none'}."
+            )
         if self.tables and not self.has_row.any():
             theirs = (" ".join(filter(None, key)) for key in self.tables[0].keys.values())
             ours = (" ".join(filter(None, (visit.participant, visit.session))) for visit in self.visits)
@@ -172,9 +184,9 @@ class Phenotype:
         return [specific or general for general, specific in zip(*levels, strict=True)]
 
     def _check_agreement(self, name: str, visit: Visit, first: Cell, second: Cell, has_visits: bool) -> None:
-        number = number_in(first, name)
+        number = number_in(first.text)
         if category_key(first.text) == category_key(second.text) or (
-            number is not None and number == number_in(second, name)
+            number is not None and number == number_in(second.text)
         ):
             return
         remedy = (
@@ -182,14 +194,26 @@ class Phenotype:
         )
         if has_visits and not visit.session:
             remedy = "If these are different visits, choose one with --session."
+        elif not has_visits:
+            remedy += " If they are different visits, name their column session_id."
         raise DataError(
             f"{visit.participant} has conflicting duplicate values: {first.text!r} in {first.place(name)} and "
             f"{second.text!r} in {second.place(name)}. {remedy}"
         )
 
     def labels(self, name: str) -> pd.Categorical:
-        """A column of names, such as sites or families."""
+        """A column of names, such as sites."""
         return categories(self.cells(name))
+
+    def families(self, name: str) -> pd.Categorical:
+        """Studies often record the family at the first visit alone, so any visit's row will do."""
+        known = {}
+        for table, number, label in self._any_visit:
+            place = table.text.find(name)
+            if place is not None and not self.reader.is_missing(text := table.text.rows[number][place]):
+                known[label] = Cell(text, table.text, number)
+        pairs = zip(self.cells(name), self.visits, strict=True)
+        return categories([own or known.get(label_of(visit.participant)) for own, visit in pairs])
 
     def column(self, name: str, categorical: bool = False) -> Any:
         """Numbers, or categories if the column is words or is declared so."""

@@ -17,6 +17,7 @@ from neuropvs.formats.nifti import reorient
 
 PROBES = 7
 MASK_LEVELS = 4
+EXTREME = 1e15  # Beyond it, squares leave the range of float32.
 
 
 def _read_file(path: str | Path, hemi: str, map_name: str | None) -> BrainMap:
@@ -125,6 +126,7 @@ class Reader:
     zeros_are_data: bool
     outside: np.ndarray | None = None  # the elements that --mask leaves out
     steps: tuple[Callable[[np.ndarray], np.ndarray], ...] = ()  # smoothing and resampling; NaN is missing
+    resamples: bool = False
 
     def _with_nan(self, values: np.ndarray) -> np.ndarray:
         present = np.isfinite(values) if self.zeros_are_data else np.isfinite(values) & (values != 0)
@@ -145,7 +147,13 @@ class Reader:
                     errors.append(error)
             if not errors:
                 runs.append(parts[0] if len(parts) == 1 else np.concatenate(parts))
-        return errors or self._entry(runs)
+        if errors:
+            return errors
+        entry = self._entry(runs)
+        if entry.scale and not 1 / EXTREME < entry.scale < EXTREME:
+            remedy = "Write missing values as NaN and not as a fill value, or rescale the map."
+            return [DataError(f"{visit.paths[0]} has values of size {entry.scale:.1g} on average. {remedy}")]
+        return entry
 
     def _entry(self, runs: list[np.ndarray]) -> Entry:
         values = runs[0]
@@ -160,10 +168,15 @@ class Reader:
                 problem = "missing hemisphere: one is empty"
             elif all(filled) and np.array_equal(sides[0], sides[1], equal_nan=True):
                 flag = "identical hemispheres"
+        if self.outside is not None and not Record.of(values, self.zeros_are_data).scale:
+            problem = "empty map"
         if self.steps:
             values = self._with_nan(values)
-        if self.outside is not None:
-            values = np.where(self.outside, np.float32(np.nan) if self.steps else values.dtype.type(0), values)
+            values[self.outside if self.outside is not None else slice(0)] = np.nan
         for step in self.steps:
             values = step(values)
-        return Entry.of(Record.of(values, self.zeros_are_data), problem, flag)
+        if self.outside is not None and not self.resamples:
+            values = np.where(self.outside, values.dtype.type(0), values)
+        entry = Entry.of(Record.of(values, self.zeros_are_data), problem, flag)
+        # Someone whose lesion lies outside the mask has real data: no lesion there.
+        return replace(entry, problem=problem) if self.outside is not None and self.zeros_are_data else entry

@@ -43,7 +43,8 @@ class Record(NamedTuple):
     def scale(self) -> float:
         """The mean size of the stored values; 0 for an empty map."""
         sizes = np.abs(self.values)
-        total = float(sizes.sum())
+        with np.errstate(over="ignore"):
+            total = float(sizes.sum())
         if not np.isfinite(total):
             sizes = sizes[np.isfinite(sizes)]
             total = float(sizes.sum(dtype=float))
@@ -68,3 +69,18 @@ class Entry:
     def of(cls, record: Record, problem: str = "", flag: str = "") -> "Entry":
         scale = record.scale
         return cls(record, record.digest, scale, problem or ("" if scale else "empty map"), flag)
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """Turns an entry back into a whole map, with NaN wherever it has no value."""
+
+    size: int
+    zeros_are_data: bool
+    outside: np.ndarray | None = None  # what a mask left out, which records store as zeros
+
+    def __call__(self, entry: Entry) -> np.ndarray:
+        values = entry.source.load().dense(self.size, self.zeros_are_data)
+        if self.outside is not None:
+            values[self.outside] = np.nan
+        return values

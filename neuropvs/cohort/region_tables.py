@@ -14,7 +14,7 @@ from neuropvs.brain import Regions, Space
 from neuropvs.cohort.cells import MISSING_CODES, Cell, CellReader
 from neuropvs.cohort.identity import Roster, label_of, session_key
 from neuropvs.cohort.phenotype import KeyedTable
-from neuropvs.cohort.records import Entry, Record
+from neuropvs.cohort.records import Decoder, Entry, Record
 from neuropvs.cohort.selection import Columns, Selection, locate
 from neuropvs.cohort.visits import Visit, choose_visits
 from neuropvs.errors import DataError, UsageError, listing
@@ -65,7 +65,8 @@ def _numbers(table: KeyedTable, place: int, reader: CellReader) -> np.ndarray:
     texts = [text.rows[number][place] for number in table.keys]
     with contextlib.suppress(ValueError):
         values = np.array(texts, dtype=float)
-        plain = np.isfinite(values).all() and not (text.separator == ";" and text.has_decimal_commas)
+        one_scale = np.abs(values).max() < 30 * np.abs(values).min()  # so 1.234 cannot stand beside 987
+        plain = one_scale and not (text.separator == ";" and text.has_decimal_commas)
         if plain and not np.isin(values, [*MISSING_CODES, *reader.codes]).any():
             return values
     cells = [
@@ -84,6 +85,7 @@ class RegionTables:
     """Several tables joined by ID. It offers what `Maps` does."""
 
     are_masks = False
+    mask_space = None
 
     def __init__(self, root: Path, selection: Selection, columns: Columns) -> None:
         if selection.maps or selection.mask or selection.smooth or selection.resample:
@@ -99,11 +101,13 @@ class RegionTables:
         found = {region for own in regions for region in own.values()}
         order = (*(name for name in REGION_NAMES if name in found), *sorted(found - set(REGION_NAMES)))
         self.space = Space((Regions(order),), "table")
+        self.columns = {
+            column_key(table.text.header[place])
+            for table, own in zip(self.tables, regions, strict=True)
+            for place in own
+        }
         self.zeros_are_data = selection.zeros != "missing"
-        headers = " ".join(
-            table.text.header[place] for table, own in zip(self.tables, regions, strict=True) for place in own
-        )
-        measures = set(re.findall(r"_(thickness|area|volume|meancurv)\b", headers.replace("Accumbens_area", "")))
+        measures = set(re.findall(r"(?<!accumbens)_(thickness|area|volume|meancurv)\b", " ".join(self.columns)))
         self.statistic = measures.pop() if len(measures) == 1 else selection.stat
 
         self._rows: dict[tuple[str, str], tuple[Visit, np.ndarray, np.ndarray]] = {}
@@ -137,6 +141,10 @@ class RegionTables:
                     "Remove the conflicting duplicate, and give tables of one measure."
                 )
             row[where], listed[where] = np.fmax(row[where], own), True
+
+    @property
+    def decoder(self) -> Decoder:
+        return Decoder(self.space.size, self.zeros_are_data)
 
     def entries(self, visits: Sequence[Visit]) -> list[Entry]:
         rows = (self._rows[label_of(visit.participant), session_key(visit.session)][1] for visit in visits)

@@ -14,7 +14,7 @@ from neuropvs.brain import Regions, Space
 from neuropvs.cohort.features import Features, choose_features
 from neuropvs.cohort.masks import MaskMatrix, as_runs
 from neuropvs.cohort.matrix import DiskMatrix, assemble
-from neuropvs.cohort.records import Entry, Record
+from neuropvs.cohort.records import Decoder, Entry, Record
 from neuropvs.errors import listing
 from neuropvs.runtime.files import fingerprint
 from neuropvs.runtime.memory import GB, fits_in_memory
@@ -42,15 +42,14 @@ class Cohort:
     scratch: Any = field(default=None, repr=False)  # keeps a temporary work folder alive
 
 
-def region_values(entry: Entry, atlas: Atlas, zeros_are_data: bool) -> tuple[np.ndarray, np.ndarray]:
+def region_values(values: np.ndarray, atlas: Atlas) -> tuple[np.ndarray, np.ndarray]:
     """One map's mean and coverage in each region."""
-    values = entry.source.load().dense(atlas.space.size, zeros_are_data)
     return atlas.means(values), atlas.coverage(np.isfinite(values))
 
 
 def _flags(entries: Sequence[Entry], coverage: np.ndarray) -> list[str]:
-    scales = np.log([entry.scale for entry in entries])
-    distance = np.abs(scales - np.median(scales))
+    scales = np.log([entry.scale or np.nan for entry in entries])
+    distance = np.nan_to_num(np.abs(scales - np.nanmedian(scales)))
     far = distance > max(np.log(FAR_SCALE_RATIO), FAR_SCALE_DEVIATIONS * 1.4826 * np.median(distance))
     reasons = zip(
         (entry.flag for entry in entries),
@@ -68,8 +67,12 @@ class Sample:
     table: pd.DataFrame
     families: np.ndarray
     exclusions: pd.DataFrame
-    zeros_are_data: bool
+    decoder: Decoder
     zeros_were_chosen: bool
+
+    @property
+    def zeros_are_data(self) -> bool:
+        return self.decoder.zeros_are_data
 
     def _matrix(
         self, features: Features, work_dir: Path, memory_gb: float | None, dense: bool
@@ -101,8 +104,8 @@ class Sample:
 
     def parcellated(self, atlas: Atlas) -> tuple["Sample", np.ndarray]:
         """The same rows as region means, and each region's mean coverage."""
-        rows = map_threads(lambda entry: region_values(entry, atlas, self.zeros_are_data), self.entries)
+        rows = map_threads(lambda entry: region_values(self.decoder(entry), atlas), self.entries)
         means, coverage = np.array(list(track(rows, "Averaging regions", len(self.entries)))).swapaxes(0, 1)
         entries = [replace(entry, source=Record.of(row, True)) for entry, row in zip(self.entries, means, strict=True)]
         space = Space((Regions(atlas.names),), "table")
-        return replace(self, entries=entries, space=space, zeros_are_data=True), coverage.mean(axis=0)
+        return replace(self, entries=entries, space=space, decoder=Decoder(space.size, True)), coverage.mean(axis=0)

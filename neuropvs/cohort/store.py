@@ -18,6 +18,7 @@ from neuropvs.cohort.reader import Reader
 from neuropvs.cohort.records import Entry, Record
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, NeuropvsError, raise_together
+from neuropvs.formats import companions
 from neuropvs.runtime.files import fingerprint, stamp, whole_file
 from neuropvs.runtime.tasks import run_tasks
 
@@ -80,7 +81,7 @@ def _write_pack(batch: dict[str, Visit], reader: Reader, folder: Path) -> tuple[
 
 
 def visit_key(visit: Visit) -> str:
-    return fingerprint([[(hemi, stamp(path)) for hemi, path in run.items()] for run in visit.runs])
+    return fingerprint([[(hemi, *map(stamp, companions(path))) for hemi, path in run.items()] for run in visit.runs])
 
 
 def fetch(visits: Sequence[Visit], make_reader: Callable[[], Reader], folder: Path) -> list[Entry]:

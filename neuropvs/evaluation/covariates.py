@@ -64,3 +64,8 @@ class Adjustment:
     def residual(self, values: np.ndarray) -> np.ndarray:
         """`values`, of shape (n_rows,) or (n_rows, k), less their fit from the training rows."""
         return values - self.basis @ self._loadings(values)
+
+
+def has_unseen_level(covariates: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """The rows with a level that no training row has. Its effect would stay in both their score and their target."""
+    return (covariates[:, ~covariates[train].any(axis=0)] != 0).any(axis=1)

@@ -49,8 +49,8 @@ def _deal_families(n_rows: int, shares: np.ndarray, groups: Any, sites: Any, see
 
 def make_folds(n_rows: int, folds: int = 10, groups: Any = None, sites: Any = None, seed: int = 0) -> list[Fold]:
     """Folds of near-equal size, each with its share of every site. No target is looked at."""
-    if folds < 2:
-        raise UsageError(f"Cross-validation needs at least 2 folds, not {folds}.")
+    if not isinstance(folds, int | np.integer) or folds < 2:
+        raise UsageError("folds is their number, at least 2. To keep rows together, pass groups.")
     parts = _deal_families(n_rows, np.ones(folds), groups, sites, seed)
     return [Fold(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(folds)]
 

@@ -28,13 +28,14 @@ def assess_held_out(
     sites: Any,
     draws: int,
     seed: int,
+    within_sites: bool = False,
 ) -> Assessment:
     """`assess`, and which methods found signal.
 
     The models do not depend on these targets, so permuting the targets alone is a test of the whole procedure.
     Each r is ranked among the permutations' best r over all methods, which corrects for trying several.
     """
-    assessment = assess(observed, predictions, None, labels, groups, draws, seed)
+    assessment = assess(observed, predictions, None, labels, groups, draws, seed, sites if within_sites else None)
     models = [_unit(np.column_stack([values])) for values in predictions.values() if values.size]
     exchange, rng, y = Exchangeability(len(observed), groups, sites), np.random.default_rng(seed), _unit(observed)
     best = np.full((PERMUTATIONS // BATCH, BATCH), -np.inf)

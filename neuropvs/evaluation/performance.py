@@ -48,15 +48,21 @@ def r_squared(predicted: np.ndarray, observed: np.ndarray) -> float:
     return float(1 - ((observed - predicted) ** 2).sum() / ((observed - observed.mean()) ** 2).sum())
 
 
-def auc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The area under the ROC curve for each row of `weights`. A tie counts half."""
-    order = np.argsort(scores)
-    ties = np.flatnonzero(np.diff(scores[order], prepend=-np.inf))
-    weights = np.ones(len(scores)) if weights is None else weights[..., order]
-    cases = np.add.reduceat(weights * labels[order], ties, axis=-1)
-    controls = np.add.reduceat(weights, ties, axis=-1) - cases
+def auc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None, strata: Any = None) -> np.ndarray:
+    """The area under the ROC curve for each row of `weights`, over pairs within a stratum. A tie counts half."""
+    weights = np.ones(len(scores)) if weights is None else weights
+    codes = np.zeros(len(scores), dtype=int) if strata is None else label_codes(strata, len(scores))
+    won, pairs = np.zeros((2, *weights.shape[:-1]))
+    for stratum in range(codes.max() + 1):
+        rows = np.flatnonzero(codes == stratum)
+        order = rows[np.argsort(scores[rows])]
+        ties, own = np.flatnonzero(np.diff(scores[order], prepend=-np.inf)), weights[..., order]
+        cases = np.add.reduceat(own * labels[order], ties, axis=-1)
+        controls = np.add.reduceat(own, ties, axis=-1) - cases
+        won += (cases * (controls.cumsum(axis=-1) - controls / 2)).sum(axis=-1)
+        pairs += cases.sum(axis=-1) * controls.sum(axis=-1)
     with np.errstate(invalid="ignore"):
-        return (cases * (controls.cumsum(axis=-1) - controls / 2)).sum(axis=-1) / (cases.sum(-1) * controls.sum(-1))
+        return won / pairs
 
 
 def _summands(observed: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -92,6 +98,7 @@ def _bootstrap(
     predicted: np.ndarray,
     scores: np.ndarray,
     labels: np.ndarray | None,
+    strata: Any,
     families: np.ndarray,
     draws: int,
     seed: int,
@@ -108,7 +115,7 @@ def _bootstrap(
         batches.append(_metrics(counts @ totals))
         if labels is not None:
             weights = counts[:, families]
-            batches[-1]["auc"] = np.column_stack([auc(column, labels, weights) for column in scores.T])
+            batches[-1]["auc"] = np.column_stack([auc(column, labels, weights, strata) for column in scores.T])
     return {metric: np.vstack([batch[metric] for batch in batches]) for metric in batches[0]}
 
 
@@ -120,10 +127,12 @@ def assess(
     groups: Any = None,
     draws: int = 1000,
     seed: int = 0,
+    strata: Any = None,
 ) -> Assessment:
     """Score each method's predictions, resampling whole families.
 
-    r and AUC use `scores` when given. `labels` (0/1) adds AUC. A method with several columns of predictions is
+    r and AUC use `scores` when given. `labels` (0/1) adds AUC, within `strata` if given.
+    A method with several columns of predictions is
     that many models and gets their median metric; with no column, its metrics are missing.
     """
     families = label_codes(groups, len(observed))
@@ -132,7 +141,7 @@ def assess(
     ranked = predicted if scores is None else np.column_stack([scores[method] for method in columns])
     if predicted.shape[1] == 0:
         predicted = ranked = np.zeros((len(observed), 1))
-    by_column = _bootstrap(observed, predicted, ranked, labels, families, draws, seed)
+    by_column = _bootstrap(observed, predicted, ranked, labels, strata, families, draws, seed)
 
     by_method, start = {}, 0
     for method, values in columns.items():

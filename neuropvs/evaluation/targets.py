@@ -1,6 +1,6 @@
 """Checking a target, and coding one that has two values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,3 +52,26 @@ def check_residual(name: str, values: np.ndarray, adjustment: Adjustment) -> Non
     seen = values[adjustment.train]
     if adjustment.residual(values)[adjustment.train].std() <= EXPLAINED_FULLY * seen.std():
         raise DataError(f"The covariates explain the target {name!r} fully. Remove the covariate that copies it.")
+
+
+def check_same_order(*inputs: Any) -> None:
+    """Rows are matched by position, so tables that list the same labels in another order are a mistake."""
+    indexes = [item.index for item in inputs if isinstance(item, pd.Series | pd.DataFrame)]
+    labelled = [index for index in indexes if not isinstance(index, pd.RangeIndex)]
+    for index in labelled[1:]:
+        if not index.equals(labelled[0]) and set(index) == set(labelled[0]):
+            raise DataError("The inputs have the same row labels in different orders. Put them in one order with .loc.")
+
+
+def is_reversed(levels: Sequence[str], reference: Sequence[str], whose: str) -> bool:
+    """Whether two-valued targets are coded the other way round, as case/control and control/patient are."""
+    own, theirs = ([level.casefold() for level in pair] for pair in (levels, reference))
+    if pd.to_numeric(pd.Series([*own, *theirs]), errors="coerce").notna().all():
+        return False
+    for place, level in enumerate(own):
+        if level in theirs:
+            return theirs.index(level) != place
+    raise DataError(
+        f"The target's values are {' and '.join(levels)}, but {whose} are {' and '.join(reference)}, so which is which "
+        "is unknown. Spell them alike."
+    )

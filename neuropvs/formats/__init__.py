@@ -13,7 +13,7 @@ from neuropvs.errors import DataError, MissingInputError, NeuropvsError, UsageEr
 from neuropvs.formats import cifti, freesurfer, gifti, nifti
 from neuropvs.formats.names import entities_of, hemisphere_in, mesh_in
 
-__all__ = ["EXTENSIONS", "read_map", "read_stored", "reading", "write_map"]
+__all__ = ["EXTENSIONS", "companions", "read_map", "read_stored", "reading", "write_map"]
 
 EXTENSIONS = {"gifti": ".func.gii", "cifti": ".dscalar.nii", "nifti": ".nii.gz", "table": ".tsv"}
 
@@ -37,6 +37,13 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:  # Parsers raise almost any type on damaged bytes.
         cause = "is empty" if path.stat().st_size == 0 else f"is damaged or not what its name says ({error})"
         raise DataError(f"{path} {cause}. Restore the file or leave it out.") from error
+
+
+def companions(path: str) -> list[str]:
+    """The file, and any beside it that hold its header, orientation or data."""
+    stem, _, ending = path.removesuffix(".gz").rpartition(".")
+    others = {"img": ("hdr", "mat"), "hdr": ("img", "mat"), "gii": ("dat",)}.get(ending, ())
+    return [path, *(f"{stem}.{other}" for other in others)]
 
 
 def read_stored(path: Path, map_name: str | None = None) -> BrainMap:

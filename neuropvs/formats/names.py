@@ -16,11 +16,13 @@ def entities_of(file_name: str) -> dict[str, str]:
     # A value may hold a dot, as in fwhm-2.5, so the extension starts at the first dot before a letter.
     dot = re.search(r"\.[A-Za-z][^_]*$", file_name)
     cut = dot.start() if dot else len(file_name)
-    entities, loose = {}, []
-    for word in file_name[:cut].split("_"):
-        key, dash, value = word.partition("-")
-        if dash and key and value:
-            entities[key] = value
+    entities, loose, key = {}, [], ""
+    *words, last = file_name[:cut].split("_")
+    for place, word in enumerate([*words, last]):
+        if pair := re.fullmatch(r"([^-]+)-(.+)", word):
+            entities[key := pair[1]] = pair[2]
+        elif key.endswith("contrast") and place < len(words):
+            entities[key] += f"_{word}"  # BIDS forbids contrast-a_vs_b, but people write it.
         else:
             loose.append(word)
     return entities | {"suffix": "_".join(loose), "extension": file_name[cut:]}

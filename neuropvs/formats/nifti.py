@@ -11,7 +11,7 @@ import numpy as np
 from isal import igzip
 
 from neuropvs.brain import BrainMap, Space, Surface, Voxels
-from neuropvs.errors import DataError
+from neuropvs.errors import DataError, MissingInputError
 from neuropvs.formats.names import hemisphere_in
 
 MAX_VALUES = 200_000_000
@@ -77,6 +77,9 @@ def read(path: Path) -> BrainMap:
 
 
 def read_with_nibabel(path: Path) -> BrainMap:
+    partner = path.with_suffix({".img": ".hdr", ".hdr": ".img"}.get(path.suffix, path.suffix))
+    if not partner.exists():
+        raise MissingInputError(f"needs {partner.name} beside it.")
     image = nib.load(path)
     space = _space(image.shape, image.header, image.affine, path)
     return BrainMap(np.asarray(image.dataobj).ravel(order="F"), space)

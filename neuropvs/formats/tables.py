@@ -21,7 +21,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SEPARATORS = "\t;,|"
 HEADER_SEARCH_ROWS = 30
 _SURELY_DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
-_FORMULA = re.compile(r"[=@]|[-+](?![\d.]+([eE][-+]?\d+)?$)")
+_FORMULA = re.compile(r"=(?!~$)|@|[-+](?![\d.]+([eE][-+]?\d+)?$)")
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,13 @@ def _text_rows(path: Path) -> tuple[list[list[str]], str]:
         separator = " "
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t")
     rows = list(reader)
-    if reader.line_num > 2 * len(rows) or (rows and "\n" in "".join(rows[-1]) and text.count('"') % 2):
-        raise DataError("has a quotation mark that is never closed, so its rows run together. Close or remove it.")
+    # A stray quotation mark swallows every line up to the next one, separators and all.
+    width = max(map(len, rows), default=0)
+    for number, row in enumerate(rows if reader.line_num > len(rows) else (), 1):
+        if any(
+            max(line.count(separator) for line in cell.splitlines()[1:] or [""]) >= max(width - 1, 1) for cell in row
+        ):
+            raise DataError(f"has a stray quotation mark in row {number}, so rows run together. Close or remove it.")
     return rows, separator
 
 

@@ -1,5 +1,7 @@
 """The g-factor as a scikit-learn transformer of a table of test scores."""
 
+import logging
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -15,6 +17,9 @@ from neuropvs.gfactor.measures import fit_measures
 
 LEAST_CURVATURE = 1e-7  # of the loss, on standardised tests
 VANISHED = 1e-3  # a standardised loading
+
+log = logging.getLogger(__name__)
+ID = re.compile(r"(^|_)id$|^subject(key)?$", re.IGNORECASE)
 
 
 class FactorModelWarning(UserWarning):
@@ -82,7 +87,10 @@ class GFactor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
         """Rows with a missing test are left out."""
         table, tests = pd.DataFrame(table), self.required_columns
         if self.general is None:
-            tests += [column for column in table.select_dtypes("number") if column not in tests]
+            others = [name for name in table.select_dtypes("number") if name not in tests and not ID.search(str(name))]
+            if tests and others:
+                log.warning("Taken as tests of g alone: %s. Pass general= to choose them.", listing(others, 20))
+            tests += others
         self._check_size(tests)
         values = _values(table, tests)
         values = values[~np.isnan(values).any(axis=1)]

@@ -1,5 +1,6 @@
 """Cross-validate the scores, decide whether there is signal, and fit the final weights."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,17 +11,19 @@ import pandas as pd
 
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.blocks import as_blocks
-from neuropvs.evaluation.covariates import covariate_matrix
+from neuropvs.evaluation.covariates import covariate_matrix, has_unseen_level
 from neuropvs.evaluation.folds import Fold, label_codes, make_folds, site_folds
 from neuropvs.evaluation.performance import Assessment, assess, auc, correlation, r_squared
 from neuropvs.evaluation.permutations import Exchangeability
 from neuropvs.evaluation.significance import ALPHA, permutation_p
-from neuropvs.evaluation.targets import Target, check_residual, column_target
+from neuropvs.evaluation.targets import Target, check_residual, check_same_order, column_target
 from neuropvs.pvs.methods import PAPER_METHODS, Method, methods_named
 from neuropvs.pvs.scores import Fit, Route, Scorer
 from neuropvs.pvs.standardised import Standardised
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.tasks import run_batches
+
+log = logging.getLogger(__name__)
 
 BOOTSTRAP_DRAWS = 1000
 
@@ -102,10 +105,19 @@ class Validation:
         self.fold_of = np.empty(n, dtype=int)
         for number, fold in enumerate(self.folds):
             self.fold_of[fold.test] = number
-        # Centring a site of one leaves nothing to predict.
-        self.scored = np.bincount(self.fold_of)[self.fold_of] > int(self.within_sites)
-        if self.scored.sum() < 3:
-            raise DataError("Performance within sites needs sites with more than one participant.")
+        self.scored = np.empty(n, dtype=bool)
+        for train, test in self.folds:
+            # Centring a site of one leaves nothing to predict.
+            self.scored[test] = len(test) > 1 if self.within_sites else ~has_unseen_level(design, train)[test]
+        if self.scored.sum() < max(3, n / 2):
+            raise DataError(
+                "Most participants are alone in their site or in a covariate's level, so they cannot be scored."
+            )
+        if not self.scored.all():
+            log.warning(
+                "%d participants are predicted but not scored: no other fold has their site or level.",
+                n - self.scored.sum(),
+            )
 
     def _check_training(self, folds: Sequence[Fold]) -> None:
         smallest = min(len(fold.train) for fold in folds)
@@ -172,7 +184,7 @@ class Validation:
         scored, observed, raw = self.scored, self._observed(y), y[self.fold_of, np.arange(self.n_rows)]
         predictions = {name: self._held_out(fit.scores + self._training_mean(y)) for name, fit in fits.items()}
         scores = {name: self._standardised(fit.scores) for name, fit in fits.items()}
-        labels = raw[scored] if target.levels else None
+        labels, strata = raw[scored] if target.levels else None, self.fold_of[scored] if self.within_sites else None
         assessment = assess(
             observed[scored],
             {name: values[scored] for name, values in predictions.items()},
@@ -181,6 +193,7 @@ class Validation:
             self.families[scored],
             BOOTSTRAP_DRAWS,
             self.seed,
+            strata,
         )
         tested = "pvsB" if "pvsB" in methods else next(iter(methods))
         assessment = self._with_claims(assessment, y, tested, methods[tested])
@@ -190,7 +203,9 @@ class Validation:
                 self._held_out(fitted)[scored], self._held_out(y)[scored]
             )
             if labels is not None:
-                assessment.performance["covariates_auc"] = auc(self._standardised(fitted)[scored].round(9), labels)
+                assessment.performance["covariates_auc"] = auc(
+                    self._standardised(fitted)[scored].round(9), labels, strata=strata
+                )
         rows = {"participant_id": ids, "fold": self.fold_of + 1, "observed": observed}
         fraction = float(fits[tested].signal_fraction[-1])
         assessment.performance["signal_fraction"] = fraction
@@ -222,7 +237,7 @@ def cross_validate_pvs(
     covariates: Any = None,
     groups: Any = None,
     folds: int = 10,
-    methods: Iterable[str] = PAPER_METHODS,
+    methods: Iterable[str] | None = None,
     *,
     sites: Any = None,
     cv: Literal["kfold", "site"] = "kfold",
@@ -238,11 +253,15 @@ def cross_validate_pvs(
     y : (n_rows,), or a table with a column per target. Rows are matched by position; the index gives the IDs.
     covariates : removed from X and y. Text and categorical columns are categories.
     groups : each row's family. A family stays in one fold.
+    methods : by default, the nine of Zhao et al.
     sites : a categorical covariate that also confines permutations. `cv="site"` holds out one site at a time.
     adjacency : (n_features, n_features), sparse: which features are neighbours. Only `pvsAuto` uses it.
     """
-    chosen = methods_named(methods)
+    check_same_order(X, y, covariates, groups, sites)
+    chosen = methods_named(PAPER_METHODS if methods is None else methods)
     table = y.to_frame(y.name or "target") if isinstance(y, pd.Series) else pd.DataFrame(y)
+    if table.columns.has_duplicates:
+        raise UsageError("Two targets have one name. Rename one.")
     n_rows = as_blocks(X).shape[0]
     targets = [column_target(str(name), column, n_rows) for name, column in table.items()]
     validation = Validation(X, covariates, groups, sites, folds, cv, seed, solver, adjacency)

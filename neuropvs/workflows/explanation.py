@@ -10,6 +10,7 @@ from neuropvs import anatomy, explain
 from neuropvs.algorithms import comparison
 from neuropvs.algorithms.comparison import INTERACTIVE, LINEAR, UNIVARIATE, Training
 from neuropvs.algorithms.fitted import Tuned
+from neuropvs.algorithms.preparation import Prepared
 from neuropvs.brain import Space
 from neuropvs.cohort.reader import read_own_map
 from neuropvs.cohort.selection import locate
@@ -46,8 +47,10 @@ def outside_map(options: Options, space: Space) -> pd.DataFrame | None:
 
 
 class Explainer:
-    def __init__(self, options: Options, regions: list[str], fitted: dict[str, Tuned], data: Training) -> None:
-        self.work_dir, self.regions, self.data = options.work_dir, regions, data
+    def __init__(
+        self, options: Options, regions: list[str], fitted: dict[str, Tuned], data: Training, ready: Prepared
+    ) -> None:
+        self.work_dir, self.regions, self.data, self.rows_for = options.work_dir, regions, data, ready.regions_for
         self.models = {name: tuned.model for name, tuned in fitted.items()}
         self.mixture = fitted["elasticNet"].settings["mixture"] if "elasticNet" in fitted else None
         self.slopes = data.X.T @ data.y / len(data.y)  # of each region's own regression
@@ -55,11 +58,12 @@ class Explainer:
     def _rows(self, method: str, **columns: Any) -> pd.DataFrame:
         return pd.DataFrame({"method": method, "region": self.regions, **columns})
 
-    def importance(self, X_test: np.ndarray) -> pd.DataFrame:
+    def importance(self) -> pd.DataFrame:
         parts = []
         for name, model in track(self.models.items(), "Importance", len(self.models)):
             if name in INTERACTIVE:
-                shap = remembered(self.work_dir, explain.shap_importance, model, X_test, self.data.X, self.data.seed)
+                train, test = self.rows_for(name)
+                shap = remembered(self.work_dir, explain.shap_importance, model, test, train, self.data.seed)
                 parts.append(
                     self._rows(
                         name,
@@ -104,17 +108,19 @@ class Explainer:
 
     def effects(self) -> Tables:
         """Each model's curves, and the regions whose overall direction is against their own regression's."""
-        X, curves = self.data.X, []
+        curves = []
         several = {name: model for name, model in self.models.items() if name not in UNIVARIATE}
         models = {"univariate": comparison.own_regressions(self.slopes)} | several
         for name, model in track(models.items(), "Accumulated local effects", len(models)):
-            curves.append(remembered(self.work_dir, explain.ale_curves, model, X).assign(method=name))
+            curves.append(
+                remembered(self.work_dir, explain.ale_curves, model, self.rows_for(name)[0]).assign(method=name)
+            )
         table = pd.concat(curves, ignore_index=True)
         place = table.pop("feature").to_numpy(dtype=int)
         table["region"] = np.array(self.regions)[place]
         trends = []
         for (name, feature), curve in table.groupby(["method", place], sort=False):
-            column = X[:, feature]
+            column = self.rows_for(name)[0][:, feature]
             trend = float(column @ np.interp(column, curve["x"], curve["ale"]) / len(column))
             if trend * self.slopes[feature] < 0 and abs(trend) > 1e-9:
                 trends.append((name, self.regions[feature], self.slopes[feature], trend))
@@ -125,9 +131,10 @@ class Explainer:
         }
 
     def interactions(self) -> Tables:
-        X, overall, pairwise = self.data.X, [], []
+        overall, pairwise = [], []
         models = {name: model for name, model in self.models.items() if name in INTERACTIVE}
         for name, model in track(models.items(), "Interactions", len(models)):
+            X = self.rows_for(name)[0]
             h = remembered(self.work_dir, explain.h_statistic, model, X, self.data.seed)
             overall.append(self._rows(name, h=h))
             pairs = list(combinations(np.argsort(-h, kind="stable")[:LEADING_REGIONS].tolist(), 2))
@@ -174,13 +181,13 @@ def _maps(tables: Tables) -> list[StatMap]:
 
 
 def explain_models(
-    options: Options, space: Space, regions: list[str], fitted: dict[str, Tuned], data: Training, X_test: np.ndarray
+    options: Options, space: Space, regions: list[str], fitted: dict[str, Tuned], data: Training, ready: Prepared
 ) -> tuple[Tables, list[StatMap]]:
     """Run the parts that --explain picks. `space` is that of the maps, before parcellation."""
-    explainer, tables = Explainer(options, regions, fitted, data), {}
+    explainer, tables = Explainer(options, regions, fitted, data, ready), {}
     parts = options.methods.explain or ("importance", "selection", "ale", "interactions")
     if "importance" in parts:
-        tables["importance"] = explainer.importance(X_test)
+        tables["importance"] = explainer.importance()
         tables |= _agreement(tables["importance"], outside_map(options, space))
     for part, make in {
         "selection": explainer.selection,

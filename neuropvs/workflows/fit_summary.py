@@ -12,6 +12,7 @@ from neuropvs.brain import BrainMap, Space
 from neuropvs.cohort.maps import statistic_in
 from neuropvs.cohort.reader import read_like
 from neuropvs.errors import DataError, UsageError
+from neuropvs.evaluation.targets import is_reversed
 from neuropvs.formats.nifti import reorient
 from neuropvs.formats.tables import write_table
 from neuropvs.pvs.reference import Reference
@@ -47,6 +48,13 @@ def _from_maps(
         convert = Summary.from_t if kind == "t" else Summary.from_z
         summaries.append(Shared(convert(read_like(files, space), n, n_covariates), space, None))
     return summaries
+
+
+def _coded_as(shared: Shared[Summary], levels: Sequence[str] | None) -> Shared[Summary]:
+    if not (shared.levels and levels and is_reversed(shared.levels, levels, "the first summary's")):
+        return shared
+    own = shared.content
+    return shared._replace(content=replace(own, correlations=-own.correlations, target_mean=1 - (own.target_mean or 0)))
 
 
 def _places(path: Path, own: Space, reference: Space) -> np.ndarray:
@@ -114,7 +122,8 @@ def run_fit_summary(
         log.warning(
             "The summaries' targets have different names (%s). They are taken to be one measure.", ", ".join(targets)
         )
-    aligned = [_aligned(path, shared, reference) for path, shared in studies]
+    levels = next((list(shared.levels) for _, shared in studies if shared.levels), None)
+    aligned = [_aligned(path, _coded_as(shared, levels), reference) for path, shared in studies]
     summary = aligned[0] if len(aligned) == 1 else meta_analyse(aligned)
     fit = fit_summary(summary, reference.content)
 
@@ -151,6 +160,7 @@ def run_fit_summary(
         mean,
         sd,
         in_target_units=fit.in_target_units,
+        levels=levels,
         details=details,
     )
     items = [

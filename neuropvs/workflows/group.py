@@ -15,6 +15,7 @@ from neuropvs import __version__
 from neuropvs.cohort.loading import Source, describe_exclusions, open_brain_data
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError
+from neuropvs.formats import companions
 from neuropvs.formats.tables import write_table
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.runtime.timing import recording, step
@@ -46,7 +47,8 @@ def _sharing_rows(source: Source, targets: Targets) -> list[list[str]]:
         reasons = source.reasons(targets.columns(name))
         included = (reasons == "").to_numpy()
         _check_size(int(included.sum()), source.exclusions(reasons, ()))
-        targets.make(name, source.table[included])
+        if levels := targets.make(name, source.table[included]).levels:
+            log.info("%s: %s is coded 0, and %s is coded 1.", name, *levels)
         batches[included.tobytes()].append(name)
     return list(batches.values())
 
@@ -60,13 +62,11 @@ def _settings(options: Options) -> dict[str, Any]:
 def _inputs(options: Options, source: Source) -> list[tuple[str | int, ...]]:
     methods = options.methods
     named = [*methods.atlas, *methods.compare_map, *filter(None, [methods.factor_model, methods.model])]
-    pairs = [
-        Path(path).with_suffix(ending)
-        for path in source.paths
-        if path.endswith((".img", ".hdr"))
-        for ending in (".img", ".hdr", ".mat")
+    paths = [
+        *(own for path in source.paths for own in companions(path)),
+        *(str(locate(path, options.input)) for path in named),
     ]
-    return [*map(stamp, source.paths), *map(stamp, pairs), *(stamp(locate(path, options.input)) for path in named)]
+    return [found for found in map(stamp, paths) if len(found) > 1]
 
 
 def _describe(study: Study, included: pd.DataFrame) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.brain import Space
+from neuropvs.brain.arrays import space_from_arrays, space_to_arrays
 from neuropvs.cohort.cells import category_key
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.formats.stored import Stored, read_stored_file, write_stored
@@ -92,7 +93,9 @@ class Model:
     sd: np.ndarray
     low: np.ndarray | None = None
     high: np.ndarray | None = None
-    smoothing_mask: np.ndarray | None = None  # where the training maps were smoothed, in their files' layout
+    input_mask: Space | None = (
+        None  # --mask, in the training files' layout, where it bears on smoothing or region means
+    )
     adjustment: ScoreAdjustment | None = None
     held_out_sd: float | None = None  # of the scores of participants who were not trained on
     levels: list[str] | None = None  # what 0 and 1 stand for
@@ -113,11 +116,14 @@ class Model:
     def save(self, folder: Path) -> None:
         content = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "space"}
         arrays = {name: value for name in ARRAYS if (value := content.pop(name)) is not None}
+        if mask := content.pop("input_mask"):
+            arrays |= {MASK + name: array for name, array in space_to_arrays(mask).items()}
         metadata = {name: asdict(value) if name in PARTS and value else value for name, value in content.items()}
         write_stored(folder / f"model-{self.method}.npz", "model", Stored(metadata, self.space, arrays))
 
 
-ARRAYS = ("weights", "mean", "sd", "low", "high", "smoothing_mask")
+ARRAYS = ("weights", "mean", "sd", "low", "high")
+MASK = "input_"
 PARTS = ("preprocessing", "distribution", "adjustment")
 
 
@@ -130,6 +136,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         if saved := metadata["adjustment"]:
             metadata["adjustment"] = ScoreAdjustment(**saved | {"distribution": Distribution(**saved["distribution"])})
         metadata.update({name: arrays[name] for name in ARRAYS if name in arrays})
+        if mask := {name.removeprefix(MASK): array for name, array in arrays.items() if name.startswith(MASK)}:
+            metadata["input_mask"] = space_from_arrays(mask)
         model = Model(space, **metadata)
         numbers = np.concatenate([model.weights, model.mean, model.sd, [model.intercept]])
         if not (

@@ -103,6 +103,7 @@ class Options:
             "--seed must be from 0 to 2147483647.": 0 <= design.seed < 2**31,
             "--cv site needs --site COLUMN.": design.cv != "site" or self.columns.site,
             f"--permutations must be from 0 to {MOST_PERMUTATIONS:,}.": 0 <= methods.permutations <= MOST_PERMUTATIONS,
+            "--region-names needs --region-table.": self.selection.region_table or not self.selection.region_names,
             "--tfce needs permutations.": not methods.tfce or methods.permutations,
             "--smooth must be from 0 to 100 mm.": 0 <= (self.selection.smooth or 0) <= 100,
             "--n-jobs must be at least 1.": running.n_jobs is None or running.n_jobs >= 1,
@@ -120,6 +121,8 @@ class Options:
     def check_level(self, level: str) -> None:
         if level == "group" and not (self.design.target or self.methods.share):
             raise UsageError("The group level needs --target COLUMN.")
+        if level == "group" and self.methods.atlas and not {"regions", "association", "validation"} & {*self.analyses}:
+            raise UsageError("--atlas needs --analysis regions or association.")
 
     @property
     def analyses(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The participant level: each person's checks, region means and, with a model, score."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from neuropvs.anatomy import Atlas
 from neuropvs.cohort.identity import label_of
 from neuropvs.cohort.loading import describe_exclusions, open_brain_data, open_phenotype
 from neuropvs.cohort.maps import Maps
-from neuropvs.cohort.records import Entry
+from neuropvs.cohort.records import Decoder, Entry
 from neuropvs.cohort.region_tables import RegionTables
 from neuropvs.cohort.sample import region_values
 from neuropvs.cohort.visits import Visit
@@ -29,6 +30,9 @@ from neuropvs.workflows.study import atlas_of
 log = logging.getLogger(__name__)
 
 
+Files = dict[Path, str | None]  # None: the file must not be there
+
+
 class Measured(NamedTuple):
     problem: str
     checks: dict[str, Any]
@@ -37,21 +41,14 @@ class Measured(NamedTuple):
 
 
 def _measure(
-    entry: Entry, size: int, zeros_are_data: bool, atlas: Atlas | None, scorer: scoring.Scorer | None, is_table: bool
+    entry: Entry, decoder: Decoder, atlas: Atlas | None, scorer: scoring.Scorer | None, is_table: bool
 ) -> Measured:
-    record = entry.source.load()
-    checks = {
-        "elements": size,
-        "nonzero": int(np.isfinite(record.values).sum()),
-        "scale": entry.scale,
-        "flag": entry.flag,
-    }
+    nonzero = int(np.isfinite(entry.source.load().values).sum())
+    checks = {"elements": decoder.size, "nonzero": nonzero, "scale": entry.scale, "flag": entry.flag}
     if entry.problem:
         return Measured(entry.problem, checks, None, None)
-    regions = region_values(entry, atlas, zeros_are_data) if atlas else None
-    if is_table:
-        values = record.dense(size, zeros_are_data)
-        regions = values, np.isfinite(values).astype(float)
+    values = decoder(entry)
+    regions = region_values(values, atlas) if atlas else (values, 1.0 * np.isfinite(values)) if is_table else None
     return Measured("", checks, regions, scorer(entry) if scorer else None)
 
 
@@ -105,72 +102,76 @@ def _stem(output: Output, visit: Visit) -> str:
     return str(output.folder / name / (name + (f"_ses-{safe_name(visit.session)}" if visit.session else "")))
 
 
-def _write_all(output: Output, texts: dict[Path, str]) -> None:
+def _own_files(
+    stem: str, own: Measured, about: dict[str, Any], regions: Sequence[str], score: pd.DataFrame | None
+) -> Files:
+    files: Files = {Path(f"{stem}_checks.json"): json_text({"excluded": own.problem or None, **own.checks, **about})}
+    if own.problem:
+        return files | dict.fromkeys(Path(f"{stem}_{name}.tsv") for name in ("regions", "scores"))
+    if own.regions:
+        table = {"region": regions, "mean": own.regions[0], "coverage": own.regions[1]}
+        files[Path(f"{stem}_regions.tsv")] = table_text(table)
+    return files if score is None else files | {Path(f"{stem}_scores.tsv"): table_text(score)}
+
+
+def _write_all(output: Output, files: Files) -> None:
     """A file that is there already and the same is finished work. One that differs needs --overwrite."""
-    old = {path: path.read_text(encoding="utf-8", errors="replace") for path in texts if path.exists()}
-    if (changed := [path for path in old if old[path] != texts[path]]) and not output.overwrite:
+    old = {path: path.read_text(encoding="utf-8", errors="replace") for path in files if path.exists()}
+    if (changed := [path for path in old if old[path] != files[path]]) and not output.overwrite:
         raise CannotCreateError(
             f"{listing(changed, 2)}: other results are there. Add --overwrite, or choose another OUTPUT."
         )
-    for path, text in texts.items():
-        if old.get(path) != text:
+    for path, text in files.items():
+        if text is None:
+            path.unlink(missing_ok=True)
+        elif old.get(path) != text:
             path.parent.mkdir(exist_ok=True)
             write_whole(path, text)
 
 
+def _process(
+    options: Options, output: Output, brain: Maps | RegionTables, atlas: Atlas | None, scorer: scoring.Scorer | None
+) -> Files:
+    visits, space, is_table = brain.visits, brain.space, brain.space.format == "table"
+    measured = {row: Measured(visit.problem, {}, None, None) for row, visit in enumerate(visits)}
+    usable = {row: visit for row, visit in enumerate(visits) if not visit.problem}
+    results = brain.apply(_measure, list(usable.values()), brain.decoder, atlas, scorer, is_table)
+    measured.update(zip(usable, results, strict=True))
+    scores = _scores(options, scorer, brain, measured) if scorer else None
+
+    reasons = pd.Series([own.problem for own in measured.values()])
+    exclusions = _identity(visits).assign(reason=reasons)[reasons != ""]
+    if len(exclusions) == len(visits):
+        raise DataError(f"No map can be used. {visits[0].participant}: {reasons[0]}.")
+    log.info("%s", describe_exclusions(len(visits) - len(exclusions), exclusions))
+    regions = atlas.names if atlas else region_names(space) if is_table else ()
+    about = {"version": __version__, "space": str(space), "zeros_are_data": brain.zeros_are_data}
+    files: Files = {}
+    for row, own in measured.items():
+        score = None if scores is None or own.problem else scores.loc[[row]]
+        files |= _own_files(_stem(output, visits[row]), own, about | {"files": visits[row].paths}, regions, score)
+    # Jobs for single participants touch no shared file, so any number may run at once.
+    if not options.selection.participant_label:
+        files[output.logs / "exclusions.tsv"] = table_text(exclusions)
+        files |= {} if scores is None else {output.folder / "scores.tsv": table_text(scores)}
+    return files
+
+
 def run_participants(options: Options) -> None:
     with session(options) as start_writing:
-        output = open_output(options)
-        model = scoring.model_of(options) if options.methods.model else None
-        brain = (
-            scoring.open_for_model(options, model, None)
-            if model
-            else open_brain_data(options.input, options.selection, options.columns, None)
-        )
-        scorer = scoring.Scorer.of(options, model, brain) if model else None
-        atlas, space, visits = _atlas(options, brain), brain.space, brain.visits
+        output, scorer = open_output(options), None
+        if options.methods.model:
+            brain = scoring.open_for_model(options, model := scoring.model_of(options), None)
+            scorer = scoring.Scorer.of(options, model, brain)
+        else:
+            brain = open_brain_data(options.input, options.selection, options.columns, None)
+        atlas = _atlas(options, brain)
         if options.running.dry_run:
-            log.info("Dry run: %d visits on %s would be read. Nothing was written.", len(visits), space)
+            log.info("Dry run: %d visits on %s would be read. Nothing was written.", len(brain.visits), brain.space)
             return
         start_writing(output)
-        usable = {row: visit for row, visit in enumerate(visits) if not visit.problem}
-        results = brain.apply(
-            _measure, list(usable.values()), space.size, brain.zeros_are_data, atlas, scorer, space.format == "table"
-        )
-        measured = {row: Measured(visit.problem, {}, None, None) for row, visit in enumerate(visits)} | dict(
-            zip(usable, results, strict=True)
-        )
-        scores = _scores(options, scorer, brain, measured) if scorer else None
-
-        reasons = pd.Series([own.problem for own in measured.values()])
-        exclusions = _identity(visits).assign(reason=reasons)[reasons != ""]
-        if len(exclusions) == len(visits):
-            raise DataError(f"No map can be used. {visits[0].participant}: {reasons[0]}.")
-        log.info("%s", describe_exclusions(len(visits) - len(exclusions), exclusions))
-        names, texts = atlas.names if atlas else region_names(space) if space.format == "table" else (), {}
-        for row, (visit, own) in enumerate(zip(visits, measured.values(), strict=True)):
-            stem = _stem(output, visit)
-            about = {
-                "version": __version__,
-                "files": visit.paths,
-                "space": str(space),
-                "zeros_are_data": brain.zeros_are_data,
-            }
-            texts[Path(f"{stem}_checks.json")] = json_text({"excluded": own.problem or None, **own.checks, **about})
-            if own.regions and not own.problem:
-                texts[Path(f"{stem}_regions.tsv")] = table_text(
-                    {"region": names, "mean": own.regions[0], "coverage": own.regions[1]}
-                )
-            if scores is not None and not own.problem:
-                texts[Path(f"{stem}_scores.tsv")] = table_text(scores.loc[[row]])
-        # Jobs for single participants touch no shared file, so any number may run at once.
-        everyone = not options.selection.participant_label
-        if everyone:
-            texts[output.logs / "exclusions.tsv"] = table_text(exclusions)
-        if everyone and scores is not None:
-            texts[output.folder / "scores.tsv"] = table_text(scores)
-        _write_all(output, texts)
-        if everyone:
+        _write_all(output, _process(options, output, brain, atlas, scorer))
+        if not options.selection.participant_label:
             with output.locked():
                 output.gather_exclusions()
-        log.info("Results: %s", output.folder / "scores.tsv" if everyone and scorer else output.folder)
+        log.info("Results: %s", output.folder)

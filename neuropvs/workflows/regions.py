@@ -1,9 +1,10 @@
 """--analysis regions: the nine algorithms on one training and test split."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,13 @@ import pandas as pd
 from neuropvs.algorithms import comparison
 from neuropvs.algorithms.comparison import Training
 from neuropvs.algorithms.fitted import Tuned
-from neuropvs.algorithms.preparation import Prepared, prepare, split_rows
+from neuropvs.algorithms.preparation import Prepared, centre_within, prepare, split_rows
 from neuropvs.algorithms.search import paper_search_cost
 from neuropvs.anatomy import Atlas
 from neuropvs.brain import Space
 from neuropvs.cohort.sample import Cohort
 from neuropvs.errors import UsageError, listing
-from neuropvs.evaluation.folds import make_folds
+from neuropvs.evaluation.folds import Fold, make_folds
 from neuropvs.evaluation.held_out import assess_held_out
 from neuropvs.evaluation.performance import Assessment, auc, r_squared
 from neuropvs.evaluation.targets import Target
@@ -60,7 +61,7 @@ def _regional_cohort(study: Study, atlas: Atlas | None) -> tuple[Cohort, pd.Data
     return cohort, table
 
 
-def _fit_all(study: Study, data: Training) -> dict[str, Tuned]:
+def _fit_all(study: Study, ready: Prepared, data: Training) -> dict[str, Tuned]:
     names = [
         name for name in comparison.ALGORITHMS if name in (study.options.methods.algorithms or comparison.ALGORITHMS)
     ]
@@ -73,25 +74,39 @@ def _fit_all(study: Study, data: Training) -> dict[str, Tuned]:
     fitted: dict[str, Tuned] = {}
     for name in track(names, "Fitting the algorithms", len(names)):
         same = fitted.get("univariateFdr") if name == "univariateBonferroni" else None
-        fitted[name] = same or remembered(study.options.work_dir, comparison.fit_algorithm, name, data)
+        own = replace(data, X=ready.regions_for(name)[0])
+        fitted[name] = same or remembered(study.options.work_dir, comparison.fit_algorithm, name, own)
     return fitted
+
+
+def _predict(study: Study, ready: Prepared, fitted: dict[str, Tuned]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The test targets and each algorithm's predictions, in the target's units or, as in the paper, in its SDs."""
+    predicted = {
+        name: comparison.predict(name, tuned.model, ready.regions_for(name)[1]) for name, tuned in fitted.items()
+    }
+    mean, sd = (0, 1) if study.options.methods.protocol == "paper" else (ready.y_mean, ready.y_sd)
+    if study.options.design.cv == "site":
+        mean, predicted = (
+            0,
+            {name: centre_within(own, study.sites[ready.split.test]) for name, own in predicted.items()},
+        )
+    return mean + sd * ready.y_test, {name: mean + sd * own for name, own in predicted.items()}
 
 
 def _assess(
     study: Study, ready: Prepared, target: Target, observed: np.ndarray, predicted: dict[str, np.ndarray]
 ) -> Assessment:
-    test, seed = ready.split.test, study.options.design.seed
+    test, seed, by_site = ready.split.test, study.options.design.seed, study.options.design.cv == "site"
     labels, sites = ready.raw_y[test] if target.levels else None, None if study.sites is None else study.sites[test]
-    assessment = assess_held_out(observed, predicted, labels, study.sample.families[test], sites, BOOTSTRAP_DRAWS, seed)
+    families = study.sample.families[test]
+    assessment = assess_held_out(observed, predicted, labels, families, sites, BOOTSTRAP_DRAWS, seed, by_site)
     assessment.performance["n_models"] = [values.shape[1] for values in predicted.values()]
     if ready.adjustment.rank > 1:
-        y = pd.DataFrame(
-            {"fitted": (ready.raw_y - ready.adjustment.residual(ready.raw_y))[test], "raw": ready.raw_y[test]}
-        )
-        y = y - y.groupby(sites).transform("mean") if study.options.design.cv == "site" else y
-        assessment.performance["covariates_r2"] = r_squared(y["fitted"].to_numpy(), y["raw"].to_numpy())
+        pair = np.column_stack([ready.raw_y - ready.adjustment.residual(ready.raw_y), ready.raw_y])[test]
+        fitted, raw = (centre_within(pair, sites) if by_site else pair).T
+        assessment.performance["covariates_r2"] = r_squared(fitted, raw)
         if labels is not None:
-            assessment.performance["covariates_auc"] = auc(y["fitted"].to_numpy().round(9), labels)
+            assessment.performance["covariates_auc"] = auc(fitted.round(9), labels, strata=sites if by_site else None)
     return assessment
 
 
@@ -129,75 +144,71 @@ def _tuning_tables(fitted: dict[str, Tuned]) -> dict[str, pd.DataFrame]:
     return {"settings": pd.DataFrame(settings, columns=["method", "setting", "value"]), "tuning": tuning}
 
 
-def _analyse(study: Study, cohort: Cohort, atlas: Atlas | None, coverage: pd.DataFrame, target: Target) -> Result:
-    options, by_site = study.options, study.options.design.cv == "site"
-    methods, seed, regions = options.methods, options.design.seed, region_names(cohort.space)
-    split = split_rows(cohort.families, study.sites, by_site, seed)
-    has_fences = not study.source.brain.are_masks
-    ready = prepare(
-        np.asarray(cohort.data),
-        target,
-        study.design.to_numpy(),
-        split,
-        methods.protocol,
-        has_fences,
-        study.sites if by_site else None,
-    )
-    train, test = ready.split
+def _prepare(study: Study, cohort: Cohort, target: Target) -> tuple[Fold, Prepared, Training]:
+    """The split before any outlier is dropped, the prepared rows, and their training part with its folds."""
+    design, methods, covariates = study.options.design, study.options.methods, study.design.to_numpy()
+    split = split_rows(cohort.families, study.sites, covariates, design.cv == "site", design.seed)
+    has_fences, held_out_sites = not study.source.brain.are_masks, study.sites if design.cv == "site" else None
+    ready = prepare(np.asarray(cohort.data), target, covariates, split, methods.protocol, has_fences, held_out_sites)
+    train, n_covariates = ready.split.train, ready.adjustment.rank - 1
     families, sites = cohort.families[train], None if study.sites is None else study.sites[train]
-    folds = make_folds(len(train), min(options.design.folds, max(len(np.unique(families)), 2)), families, sites, seed)
-    data = Training(
-        ready.X_train, ready.y_train, families, sites, ready.adjustment.rank - 1, folds, methods.search, seed
+    folds = make_folds(len(train), min(design.folds, max(len(np.unique(families)), 2)), families, sites, design.seed)
+    return (
+        split,
+        ready,
+        Training(ready.X_train, ready.y_train, families, sites, n_covariates, folds, methods.search, design.seed),
     )
-    fitted = _fit_all(study, data)
 
-    # The paper reports errors in SDs of each part's own target.
-    mean, sd = (0, 1) if methods.protocol == "paper" else (0 if by_site else ready.y_mean, ready.y_sd)
-    observed = mean + sd * ready.y_test
-    predicted = {
-        name: mean + sd * comparison.predict(name, tuned.model, ready.X_test) for name, tuned in fitted.items()
-    }
+
+def _prediction_tables(
+    study: Study, ready: Prepared, target: Target, regions: list[str], fitted: dict[str, Tuned]
+) -> dict[str, pd.DataFrame]:
+    test, (observed, predicted) = ready.split.test, _predict(study, ready, fitted)
     assessment = _assess(study, ready, target, observed, predicted)
     columns = {name: values[:, 0] if values.size else np.nan for name, values in predicted.items()}
-    tables, summary = factor_tables(target, train)
-    explained, maps = explain_models(options, study.sample.space, regions, fitted, data, ready.X_test)
-    tables |= explained | _tuning_tables(fitted)
-    tables |= {
+    tables = {
         "performance": assessment.performance,
         "comparisons": assessment.comparisons,
         "bootstrap": assessment.draws.round(5),
         "predictions": study.identified(pd.DataFrame({"fold": "test", "observed": observed, **columns}), test),
-        "coverage": coverage,
     }
     if widest := next((name for name in comparison.UNIVARIATE if name in fitted), None):
         surviving = [regions[place] for place in comparison.survivors(widest, fitted[widest].model)]
         tables["univariate_predictions"] = study.identified(pd.DataFrame(predicted[widest], columns=surviving), test)
+    return tables
+
+
+def _dropped(study: Study, before: Fold, after: Fold) -> pd.DataFrame:
+    reasons = np.full(len(study.sample.table), "alone in a held-out site, or related to someone in one", dtype=object)
+    reasons[np.union1d(*before)] = "outlier by the paper's rule"
+    rows = np.setdiff1d(np.arange(len(reasons)), np.union1d(*after))
+    return study.identified(pd.DataFrame({"reason": reasons[rows]}), rows)
+
+
+def _analyse(study: Study, cohort: Cohort, atlas: Atlas | None, coverage: pd.DataFrame, target: Target) -> Result:
+    split, ready, data = _prepare(study, cohort, target)
+    (train, test), regions, fitted = ready.split, region_names(cohort.space), _fit_all(study, ready, data)
+    tables, summary = factor_tables(target, train)
+    explained, maps = explain_models(study.options, study.sample.space, regions, fitted, data, ready)
+    tables |= _prediction_tables(study, ready, target, regions, fitted) | _tuning_tables(fitted) | explained
     summary |= {
         "levels": target.levels,
         "n_train": len(train),
         "n_test": len(test),
         "n_features": len(regions),
-        "n_folds": len(folds),
+        "n_folds": len(data.folds),
+        "signal": bool(tables["performance"]["signal"].any()),
+        "fences": not study.source.brain.are_masks,
+        "ols_problem": fitted["ols"].model.problem if "ols" in fitted else None,
     }
-    summary |= {
-        "signal": bool(assessment.performance["signal"].any()),
-        "fences": has_fences,
-        "ols_problem": getattr(fitted["ols"].model, "problem", None) if "ols" in fitted else None,
-    }
-
-    rows = np.union1d(train, test)
-    outliers, apart = (
-        np.setdiff1d(np.union1d(*split), rows),
-        np.setdiff1d(np.arange(len(cohort.table)), np.union1d(*split)),
-    )
-    reasons = ["outlier by the paper's rule"] * len(outliers) + ["related to a held-out site"] * len(apart)
-    dropped = study.identified(pd.DataFrame({"reason": reasons}), np.concatenate([outliers, apart]))
     checks = cohort.checks.assign(part=np.where(np.isin(np.arange(len(cohort.table)), test), "test", "train"))
-    writers = [
-        _model(study, cohort, ready, target, name, fitted[name]).save for name in comparison.LINEAR if name in fitted
-    ]
+    models = [_model(study, cohort, ready, target, name, fitted[name]) for name in comparison.LINEAR if name in fitted]
     paint = partial(write_statmaps, items=maps, space=cohort.space, target=target.name, atlas=atlas)
-    return Result(target.name, summary, tables, checks, [*writers, paint], dropped, rows)
+    writers: list[Callable[[Path], None]] = [*(model.save for model in models), paint]
+    dropped = _dropped(study, split, ready.split)
+    return Result(
+        target.name, summary, tables | {"coverage": coverage}, checks, writers, dropped, np.union1d(train, test)
+    )
 
 
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:

@@ -14,7 +14,7 @@ from neuropvs.cohort.cells import category_key
 from neuropvs.cohort.loading import open_brain_data
 from neuropvs.cohort.maps import Maps
 from neuropvs.cohort.phenotype import Phenotype
-from neuropvs.cohort.records import Entry
+from neuropvs.cohort.records import Decoder, Entry
 from neuropvs.cohort.region_tables import RegionTables
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, UsageError, listing
@@ -43,7 +43,7 @@ def open_for_model(options: Options, model: Model, work_dir: Path | None) -> Map
             log.info("Maps are smoothed by %g mm; the model's were by %g mm.", smooth, trained.smooth or 0)
     brain = open_brain_data(options.input, selection, options.columns, work_dir)
     if isinstance(brain, Maps):
-        brain.onto, brain.inside = (None if model.space.format == "table" else model.space), model.smoothing_mask
+        brain.onto, brain.inside = (None if model.space.format == "table" else model.space), model.input_mask
     return brain
 
 
@@ -70,8 +70,7 @@ class Scorer:
     """Scores one visit's record. It goes to wherever the maps are read."""
 
     model: Model
-    size: int
-    zeros_are_data: bool
+    decoder: Decoder
     atlas: anatomy.Atlas | None
     transfer: Any
 
@@ -88,10 +87,10 @@ class Scorer:
             transfer = None if given == model.space.full else anatomy.resampler_between(given, model.space)
         except DataError as error:
             raise DataError(f"The maps are not in the model's space. {error}") from None
-        return cls(model, space.size, brain.zeros_are_data, atlas, transfer)
+        return cls(model, brain.decoder, atlas, transfer)
 
     def __call__(self, entry: Entry) -> Scored:
-        values = entry.source.load().dense(self.size, self.zeros_are_data)
+        values = self.decoder(entry)
         if self.atlas is not None:
             values = self.atlas.means(values).astype(np.float32)
         return self.model.score(values if self.transfer is None else self.transfer(values))

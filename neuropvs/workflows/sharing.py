@@ -1,7 +1,7 @@
 """--share: the summary and reference files, and reading them back."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from functools import lru_cache, partial
 from pathlib import Path
@@ -26,13 +26,19 @@ class Shared(NamedTuple, Generic[Content]):
     space: Space
     preprocessing: Preprocessing | None  # unknown for a map from another tool
     target: str = ""
+    levels: Sequence[str] | None = None  # what 0 and 1 stand for
 
 
 def _write(shared: Shared[Any], kind: str, folder: Path) -> None:
     values = {field.name: getattr(shared.content, field.name) for field in fields(shared.content)}
     arrays = {name: values.pop(name) for name, value in list(values.items()) if isinstance(value, np.ndarray)}
     assert shared.preprocessing is not None
-    metadata = {"numbers": values, "preprocessing": asdict(shared.preprocessing), "target": shared.target}
+    metadata = {
+        "numbers": values,
+        "preprocessing": asdict(shared.preprocessing),
+        "target": shared.target,
+        "levels": shared.levels,
+    }
     write_stored(folder / f"{kind}.npz", kind, Stored(metadata, shared.space, arrays))
 
 
@@ -42,7 +48,11 @@ def read_shared(path: Path, kind: type[Content]) -> Shared[Content]:
         if len(own["sd"]) != space.size:
             raise ValueError("its arrays do not fit its Space")
         return Shared(
-            kind(**metadata["numbers"] | own), space, Preprocessing(**metadata["preprocessing"]), metadata["target"]
+            kind(**metadata["numbers"] | own),
+            space,
+            Preprocessing(**metadata["preprocessing"]),
+            metadata["target"],
+            metadata["levels"],
         )
 
 
@@ -62,5 +72,7 @@ def share_writers(study: Study, target: Target | None) -> list[Callable[[Path], 
     if target is not None:
         cohort = study.cohort
         summary = summarise(cohort.data, target.values(np.arange(len(cohort.table))), study.covariates, study.sites)
-        writers.append(partial(_write, Shared(summary, cohort.space, study.preprocessing, target.name), "summary"))
+        writers.append(
+            partial(_write, Shared(summary, cohort.space, study.preprocessing, target.name, target.levels), "summary")
+        )
     return writers

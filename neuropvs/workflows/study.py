@@ -117,7 +117,9 @@ class Study:
             weights,
             mean.astype(np.float32),
             sd.astype(np.float32),
-            smoothing_mask=getattr(self.source.brain, "included", None) if self.options.selection.smooth else None,
+            input_mask=self.source.brain.mask_space
+            if self.options.selection.smooth or space.format == "table"
+            else None,
             adjustment=adjustment,
             held_out_sd=float(held_out.std()),
             levels=list(target.levels) if target.levels else None,

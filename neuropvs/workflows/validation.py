@@ -10,7 +10,7 @@ from neuropvs.errors import DataError
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.held_out import assess_held_out
 from neuropvs.evaluation.performance import auc, r_squared
-from neuropvs.evaluation.targets import Target, check_residual
+from neuropvs.evaluation.targets import Target, check_residual, is_reversed
 from neuropvs.runtime.threads import map_threads
 from neuropvs.workflows import scoring
 from neuropvs.workflows.models import Scored
@@ -39,7 +39,9 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
     adjustment, score = Adjustment(study.design.to_numpy()[rows]), scored["score"].to_numpy()[rows]
     sites = None if study.sites is None else study.sites[rows]
     for target in targets:
-        y = target.values(rows)[rows]
+        y, levels = target.values(rows)[rows], target.levels
+        if levels and model.levels and is_reversed(levels, model.levels, "the model's"):
+            y, levels = 1 - y, levels[::-1]
         check_residual(target.name, y, adjustment)
         observed, predicted = y, score
         if adjustment.rank > 1:
@@ -67,7 +69,7 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
             "in_target_units": model.in_target_units,
             "levels": model.levels,
         }
-        summary = {"model": about, "levels": target.levels, "signal": bool(performance["signal"].any())}
+        summary = {"model": about, "levels": levels, "signal": bool(performance["signal"].any())}
         yield Result(
             target.name,
             summary,

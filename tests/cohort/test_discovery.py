@@ -4,13 +4,14 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from neuropvs import load_cohort
 from neuropvs.cohort.patterns import compile_pattern
-from neuropvs.errors import DataError, NoMatchError, UsageError
+from neuropvs.errors import NoMatchError, UsageError
 from tests.builders import NAME, SIZE, build, read_tsv, save, save_table
 
 LAYOUTS = {
@@ -54,7 +55,7 @@ def test_effects_are_preferred_and_other_choices_are_listed(tmp_path):
     np.testing.assert_array_equal(load_cohort(tmp_path, contrast="d").data, other)
     with pytest.raises(NoMatchError, match="There are: c, d"):
         load_cohort(tmp_path, contrast="e")
-    with pytest.raises(UsageError, match="more than one contrast"):
+    with pytest.raises(UsageError, match="different kinds of file"):
         load_cohort(tmp_path, maps="{subject}/func/*effect*")
 
 
@@ -69,11 +70,50 @@ def test_runs_are_averaged_where_they_have_values(tmp_path, maps):
     np.testing.assert_allclose(load_cohort(tmp_path, maps=maps).data, expected, atol=1e-6)
 
 
-def test_a_wildcard_never_averages_different_contrasts(tmp_path):
-    build(tmp_path, "{label}/cope1.nii.gz")
-    build(tmp_path, "{label}/cope2.nii.gz")
-    with pytest.raises(DataError, match="are not runs of one visit"):
-        load_cohort(tmp_path, maps="{subject}/cope*.nii.gz")
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("a.feat/cope1", "a.feat/cope2"),
+        ("nback_run1.feat/cope1", "faces_run2.feat/cope1"),
+        ("a_run1.feat/cope1", "b.feat/cope1"),
+    ],
+)
+def test_a_wildcard_never_mixes_contrasts(tmp_path, first, second):
+    build(tmp_path, f"{{label}}/{first}.nii.gz")
+    build(tmp_path, f"{{label}}/{second}.nii.gz")
+    with pytest.raises(UsageError, match="different kinds of file"):
+        load_cohort(tmp_path, maps="{subject}/*.feat/cope*.nii.gz")
+    for number in range(1, 25):
+        (tmp_path / f"{number:02d}" / f"{(first, second)[number % 2]}.nii.gz").unlink()
+    with pytest.raises(UsageError, match="different kinds of file"):
+        load_cohort(tmp_path, maps="{subject}/*.feat/cope*.nii.gz")
+    assert len(load_cohort(tmp_path, maps="{subject}/{any}.feat/cope{any}.nii.gz").table) == 24
+
+
+def test_a_wildcard_may_stand_for_a_date(tmp_path):
+    X, _ = build(tmp_path, "{label}/scan2020{label}/cope1.nii.gz")
+    np.testing.assert_array_equal(load_cohort(tmp_path, maps="{subject}/*/cope1.nii.gz").data, X)
+
+
+def test_no_kind_of_map_is_passed_over_silently(tmp_path):
+    X, _ = build(tmp_path, "runs/{sub}/{sub}_ses-1_run-1_contrast-a_vs_b_stat-effect_statmap.nii.gz")
+    build(tmp_path, "runs/{sub}/{sub}_ses-1_run-2_contrast-a_vs_b_stat-effect_statmap.nii.gz", seed=1)
+    build(tmp_path, "all/{sub}/{sub}_contrast-a_vs_b_stat-effect_statmap.nii.gz", seed=2)
+    build(tmp_path, "all/{sub}/{sub}_contrast-faces_stat-effect_statmap.nii.gz", seed=3)
+    with pytest.raises(UsageError, match="--contrast a_vs_b"):
+        load_cohort(tmp_path)
+    np.testing.assert_array_equal(load_cohort(tmp_path, session="1", filter="run=1").data, X)
+    for options in ({"contrast": "a_vs_b"}, {"contrast": "faces"}):
+        with pytest.raises(NoMatchError, match="--session"):
+            load_cohort(tmp_path, session="9", **options)
+
+
+def test_the_family_comes_from_any_visit(tmp_path):
+    _, table = build(tmp_path, "{sub}/{sub}_ses-2_statmap.nii.gz")
+    visits = pd.concat([table.assign(visit=1, rel_family_id=np.arange(24) // 2), table.assign(visit=2)])
+    save_table(visits, tmp_path / "participants.tsv")
+    for session in ((), "2"):
+        assert load_cohort(tmp_path, target="score", session=session).families.tolist() == list(np.arange(24) // 2)
 
 
 def test_combined_maps_are_preferred_to_their_runs(tmp_path):

@@ -159,6 +159,7 @@ def dangling(path):
         (lambda path: path.write_bytes(b""), 65, "is empty"),
         (lambda path: save(path, np.ones((*SHAPE, 9))), 65, "time series"),
         (lambda path: save(path, np.ones((6, 4, 3))), 65, "another grid"),
+        (lambda path: save(path, [-3.4e38, *range(1, SIZE)]), 65, "fill value"),
         (shifted, 65, "another grid"),
         (dangling, 66, "datalad get"),
         (lambda path: shutil.copy(path_of(path.parents[2], 20), path), 65, "identical brain data"),
@@ -194,3 +195,30 @@ def test_masks_kept_as_runs_equal_the_dense_matrix(monkeypatch, solver):
     y = X[:, 9000] + rng.normal(size=60)
     ours, plain = (cross_validate_pvs(data, y, methods=["pvsU", "pvsB"], solver=solver) for data in (runs, dense))
     np.testing.assert_allclose(ours.predictions, plain.predictions, atol=1e-3)
+
+
+def test_a_changed_half_of_a_pair_is_read_again(tmp_path):
+    X, _ = build(tmp_path / "in", "{label}.img")
+    load_cohort(tmp_path / "in", maps="{subject}.hdr", work_dir=tmp_path / "work")
+    (2 * X[2]).tofile(tmp_path / "in/03.img")
+    np.testing.assert_array_equal(
+        load_cohort(tmp_path / "in", maps="{subject}.hdr", work_dir=tmp_path / "work").data[2], 2 * X[2]
+    )
+
+
+def test_outside_a_mask_is_neither_zero_nor_empty(tmp_path, cli):
+    X, _ = build(tmp_path / "in")
+    X, inside = (X > 0) * 1.0, np.arange(SIZE) < 30
+    X[:3, inside] = 0
+    for number, values in enumerate(X, 1):
+        save(path_of(tmp_path / "in", number), values)
+    mask, atlas = save(tmp_path / "mask.nii", inside), save(tmp_path / "atlas.nii", np.ones(SIZE))
+    cohort = load_cohort(tmp_path / "in", mask=mask, target="score")
+    assert len(set(cohort.families)) == 24
+    cli(tmp_path / "in", tmp_path / "out", "participant", "--mask", mask, "--atlas", atlas)
+    region = read_tsv(tmp_path / "out/sub-09/sub-09_regions.tsv").iloc[0]
+    assert (region["mean"], region["coverage"]) == pytest.approx((X[8, inside].mean(), 0.5))
+
+    save(path_of(tmp_path / "in", 9), np.zeros(SIZE))
+    cli(tmp_path / "in", tmp_path / "out", "participant", "--mask", mask, "--atlas", atlas, "--overwrite")
+    assert [path.name for path in (tmp_path / "out/sub-09").iterdir()] == ["sub-09_checks.json"]

@@ -4,7 +4,7 @@ import pytest
 
 from neuropvs import load_cohort
 from neuropvs.cohort.identity import Roster
-from neuropvs.errors import DataError
+from neuropvs.errors import DataError, UsageError
 from neuropvs.formats.tables import table_text
 from tests.builders import build, save_table
 
@@ -35,6 +35,7 @@ TEXTS = {
     "upper case": lambda t: csv(t.rename(columns=str.upper)).encode(),
     "spaces in names": lambda t: csv(t.rename(columns={"participant_id": "Participant ID"})).encode(),
     "decomposed accents": lambda t: csv(t).replace("ü", "u\u0308", 3).encode(),
+    "notes on two lines": lambda t: csv(t.assign(note="moved,\nthen slept")).encode(),
     "shuffled": lambda t: csv(t.sample(frac=1, random_state=0)).encode(),
     "bare numbers as IDs": lambda t: csv(t.assign(participant_id=range(1, 25))).encode(),
     "repeated rows": lambda t: csv(pd.concat([t, t.head(3)])).encode(),
@@ -84,6 +85,10 @@ def changed(table, column, value):
         (lambda t: csv(changed(t, "age", "unknown")), 65, "row 5, column 'age': 'unknown' is not a number"),
         (lambda t: csv(changed(t, "score", "inf")), 65, "'inf' is not a number"),
         (lambda t: csv(changed(t, "score", -999)), 65, "--missing-values -999"),
+        (lambda t: csv(t.assign(score=[-999, -998, *t["score"][2:]])), 65, "--missing-values -999 -998"),
+        (lambda t: csv(t.assign(score=["2.107", *range(800, 823)]), sep=";"), 65, "thousands or decimals"),
+        (lambda t: csv(t.assign(score=["2,107", *np.arange(800.5, 823)]), sep=";"), 65, "thousands or decimals"),
+        (lambda t: csv(t, sep="\t").replace("Bern", '"', 4), 65, "quotation mark"),
         (lambda t: csv(changed(t, "age", 777)), 65, "--missing-values 777"),
         (lambda t: csv(changed(t.assign(score=range(24)), "score", "1,234")), 65, "thousands or decimals"),
         (lambda t: csv(t.assign(age=t["age"].astype(str) + "y")), 65, "--categorical"),
@@ -165,3 +170,8 @@ def test_a_region_tables_ids(tmp_path, form):
             load_cohort(tmp_path, region_table="t.csv")
     else:
         np.testing.assert_array_equal(load_cohort(tmp_path, region_table="t.csv").data, values[::-1])
+
+
+def test_a_mistyped_id_column_is_not_replaced_by_another(cohort):
+    with pytest.raises(UsageError, match="--id-column IDD"):
+        load_cohort(cohort[0], id_column="IDD")

@@ -149,7 +149,7 @@ def test_sites_do_not_leak(cv):
     y = 3 * rng.normal(size=7)[site] + rng.normal(size=600)
     table = cross_validate_pvs(X, y, sites=site, cv=cv).performance
     assert table["r"].abs().max() < 0.15 and not table["signal"].any()
-    assert (table["n"] == (599 if cv == "site" else 600)).all()
+    assert (table["n"] == 599).all()
     assert cross_validate_pvs(X, y).performance["r"].max() > 0.7
 
 
@@ -186,6 +186,30 @@ def test_two_values_get_auc_against_the_labels():
     assert result.target.levels == ("control", "patient")
     assert row["auc"] == pytest.approx(roc_auc_score(labels, result.standardised_scores["pvsB"]))
     assert row["auc"] > 0.75 > row["covariates_auc"]
+
+
+def test_auc_across_held_out_sites_counts_pairs_within_them():
+    rng, site = np.random.default_rng(0), np.arange(300) % 2
+    labels = rng.random(300) < 0.1 + 0.8 * site
+    X = 3 * labels[:, None] + rng.normal(size=(300, 5))
+    assert cross_validate_pvs(X, labels, sites=site, cv="site").performance["auc"].min() > 0.95
+
+
+def test_sites_of_one_do_not_make_signal():
+    rng, claims = np.random.default_rng(0), []
+    site = np.append(np.arange(56) % 2, [2, 3, 4, 5])
+    for _ in range(6):
+        X = 3 * rng.normal(size=(6, 1))[site] + rng.normal(size=(60, 1)) + rng.normal(size=(60, 30))
+        y = 3 * rng.normal(size=(6, 40))[site] + rng.normal(size=(60, 40))
+        claims += cross_validate_pvs(X, y, sites=site, methods=["pvsB"]).performance["signal"].tolist()
+    assert np.mean(claims) < 0.08
+
+
+def test_tables_in_different_orders_are_refused():
+    X, y, _ = cohort(40, 10)
+    X = pd.DataFrame(X, [f"p{number}" for number in range(40)])
+    with pytest.raises(DataError, match="different orders"):
+        cross_validate_pvs(X, pd.Series(y, X.index).sort_index())
 
 
 def test_bad_input_is_named():

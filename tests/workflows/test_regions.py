@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 
 from neuropvs import BrainMap, GFactor, anatomy, load_cohort, read_map, write_map
 from neuropvs.algorithms.comparison import ALGORITHMS, INTERACTIVE
-from neuropvs.errors import DataError
+from neuropvs.errors import DataError, UsageError
 from neuropvs.simulate import simulate_cohort
 from tests.builders import read_tsv, save_table
 
@@ -83,6 +83,22 @@ def test_no_signal_is_claimed_without_one(tmp_path, cli):
     )
     assert not performance["signal"].any() and performance["n_models"][0] == 0
     assert not read_tsv(tmp_path / "out/group/y/regions/comparisons.tsv")["differs"].any()
+
+
+def test_a_forest_cannot_read_a_covariate_back_from_lesion_regions(tmp_path, cli):
+    rng = np.random.default_rng(0)
+    age = rng.normal(size=400)
+    table = region_table(tmp_path / "in", 400, anatomy.REGION_NAMES[:30], lambda X, e: age**2 + 0.3 * e, age=age)
+    table.iloc[:, 1:31] = rng.random((400, 30)) * (rng.random((400, 30)) < 0.2)
+    save_table(table, tmp_path / "in/regions.tsv")
+    options = ["--analysis", "regions", "--algorithms", "randomForest", "--explain", "none", "--covariates", "age"]
+    assert read_tsv(analyse(cli, tmp_path, *options) / "performance.tsv")["r"][0] < 0.2
+
+
+def test_a_region_cannot_be_the_target(tmp_path):
+    region_table(tmp_path, 30, anatomy.REGION_NAMES[:3], lambda X, e: e)
+    with pytest.raises(UsageError, match="predict itself"):
+        load_cohort(tmp_path, region_table="regions.tsv", target=anatomy.REGION_NAMES[0])
 
 
 def test_a_planted_region_lands_on_its_own_vertices(tmp_path, cli, simulated):

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -208,10 +209,11 @@ def test_sites_are_meta_analysed_and_a_wrong_reference_is_refused(study, tmp_pat
     assert "does not fit" in cli("fit-summary", tmp_path / "wrong", *options, code=65)
 
 
-def test_smoothing_and_its_mask_travel_with_the_model(tmp_path, cli):
-    folder = simulate_cohort(tmp_path / "in", 20, "nifti")
+def test_smoothing_and_the_mask_travel_with_the_model(tmp_path, cli):
+    folder = simulate_cohort(tmp_path / "in", 24, "nifti")
     space = anatomy.standard_space("MNI152-4mm")
     (mask,) = write_map(BrainMap(np.arange(space.size) % 7 > 2, space), tmp_path / "mask.nii.gz")
+    options = ["--mask", mask, "--pvs-methods", "pvsU", "--algorithms", "ols", "--explain", "none"]
     cli(
         folder,
         tmp_path / "out",
@@ -220,15 +222,46 @@ def test_smoothing_and_its_mask_travel_with_the_model(tmp_path, cli):
         "cognition",
         "--smooth",
         8,
-        "--mask",
-        mask,
-        "--pvs-methods",
-        "pvsU",
+        "--analysis",
+        "pvs",
+        "regions",
+        *options,
     )
-    cohort = load_cohort(folder, smooth=8, mask=mask)
+    cohort, results = load_cohort(folder, smooth=8, mask=mask), tmp_path / "out/group/cognition"
     expected = PVS("univariate").fit(cohort.data, cohort.table["cognition"]).predict(cohort.data)
-    scores = score(cli, folder, tmp_path / "scores", tmp_path / "out/group/cognition/pvs/model-pvsU.npz")
-    np.testing.assert_allclose(scores["score"], expected, atol=1e-4)
+    for path in list(folder.glob("sub-*/func/*.nii.gz")):
+        flipped = nib.load(path).as_reoriented([[0, -1], [1, 1], [2, 1]])
+        nib.Nifti1Image(flipped.get_fdata(), flipped.affine).to_filename(path)
+    np.testing.assert_allclose(
+        score(cli, folder, tmp_path / "a", results / "pvs/model-pvsU.npz")["score"], expected, atol=1e-4
+    )
+    regional = read_tsv(results / "regions/predictions.tsv").set_index("participant_id")["ols"]
+    np.testing.assert_allclose(
+        score(cli, folder, tmp_path / "b", results / "regions/model-ols.npz")["score"][regional.index],
+        regional,
+        atol=1e-3,
+    )
+
+
+def test_two_valued_targets_keep_their_direction_between_cohorts(study, tmp_path, cli):
+    table = read_tsv(study / "large/participants.tsv")
+    high = table["cognition"] > table["cognition"].median()
+
+    def analyse(name, labels, *options, code=0):
+        path = save_table(table.assign(group=np.where(high, *labels)), tmp_path / f"{name}.tsv")
+        folder = study / ("large" if name == "first" else "small")
+        cli(folder, tmp_path / name, "group", "--target", "group", "--phenotype", path, *options, code=code)
+        return tmp_path / name / "group/group"
+
+    share = ["--share", "--permutations", 0, "--pvs-methods", "pvsB"]
+    first, second = analyse("first", ("patient", "control"), *share), analyse("second", ("case", "control"), *share)
+    validated = analyse("third", ("case", "control"), "--model", first / "pvs/model-pvsB.npz")
+    assert read_tsv(validated / "validation/performance.tsv")["auc"][0] > 0.7
+    analyse("fourth", ("ill", "well"), "--model", first / "pvs/model-pvsB.npz", code=65)
+    summaries = [folder / "association/summary.npz" for folder in (second, first)]
+    cli("fit-summary", tmp_path / "both", "--summary", *summaries, "--reference", first / "association/reference.npz")
+    both, alone = load_model(tmp_path / "both/model-pvsB.npz"), load_model(first / "pvs/model-pvsB.npz")
+    assert both.levels == ["case", "control"] and np.corrcoef(both.weights, alone.weights)[0, 1] < -0.7
 
 
 def test_version_1_files_open_whole(tmp_path, cli):
