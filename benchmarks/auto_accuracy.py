@@ -158,13 +158,13 @@ def main() -> None:
 
     groups = {}
     if data := os.environ.get("NEUROPVS_TEST_DATA"):
-        groups["stroke"] = stroke(Path(data), seeds(3))
-        groups["tables"] = region_tables(Path(data), seeds(20))
-        groups["wager"] = wager(Path(data), seeds(5))
-    groups["maps"] = simulated_maps("fsaverage5", 1000, seeds(6))
-    groups["small-maps"] = simulated_maps("fsaverage4-prefix", 200, seeds(20))
-    groups["regions"] = simulated_regions(1000, seeds(20))
-    groups["small-regions"] = simulated_regions(60, seeds(100))
+        groups["stroke"] = stroke(Path(data), seeds(2))
+        groups["tables"] = region_tables(Path(data), seeds(10))
+        groups["wager"] = wager(Path(data), seeds(2))
+    groups["maps"] = simulated_maps("fsaverage5", 1000, seeds(3))
+    groups["small-maps"] = simulated_maps("fsaverage4-prefix", 200, seeds(5))
+    groups["regions"] = simulated_regions(1000, seeds(10))
+    groups["small-regions"] = simulated_regions(60, seeds(40))
     print("| Cohort | Target | Size | Seeds | PVS-B | Tuned ridge | PVS-auto | Over PVS-B | Less the better (SE) |")
     print("|---" * 9 + "|")
     for name, cases in groups.items():

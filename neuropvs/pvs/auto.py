@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neuropvs.pvs.auto_pooling import Scale, checked_adjacency, pooled_scales
+from neuropvs.pvs.auto_pooling import MOST_FEATURES, MOST_POOLED_VALUES, Scale, checked_adjacency, pooled_scales
 from neuropvs.pvs.auto_ridge import (
     MAX_STEPS,
     SIGNAL_TO_NOISE,
@@ -160,3 +160,21 @@ class AutoSolver:
         ratios = [candidate.ridge.signal_to_noise[-1] for candidate in candidates]
         prior = dict(zip(named, shares[-1].tolist(), strict=True))
         return weights, prior | {"signal_to_noise": float(shares[-1] @ ratios)}
+
+
+def auto_is_cheap(n_rows: int, n_features: int, n_folds: int, has_adjacency: bool) -> bool:
+    """Whether PVS-auto should cost at most 5 times the cross-validation of PVS-B.
+
+    Each count of operations has a price in nanoseconds, fitted to CPU times on one thread.
+    """
+    folds = n_folds + 1
+    fits = folds * (n_inner_fits(max(1, n_rows * (n_folds - 1) // n_folds)) + 1)
+    n_priors, width = 3, 3.0 * n_features
+    if has_adjacency:
+        n_pools = min(n_features, 4600)
+        pooled = n_features > MOST_FEATURES and n_pools * n_rows <= MOST_POOLED_VALUES
+        n_priors, width = 6, n_features + 2.35 * (n_pools if pooled else n_features)
+    auto = folds * n_priors * (4.3e5 + 1260 * n_rows) + width * (fits * (4.8 + 0.041 * n_rows) + 19 * n_rows)
+    pvs_b = 1.2e6 * folds + 6400 * n_rows + n_features * (n_rows * (17 + 1.2 * folds) + 41 * folds)
+    # The estimate runs low where the ratio is high.
+    return auto <= 4 * pvs_b

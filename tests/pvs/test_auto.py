@@ -197,6 +197,12 @@ def test_stopping_short_is_reported(monkeypatch, caplog):
     assert "stopped after" in caplog.text
 
 
+def test_it_is_cheap_for_maps_but_not_for_very_long_tables():
+    for shape in [(30, 200_000), (944, 1_200_000), (6103, 20_484)]:
+        assert auto.auto_is_cheap(*shape, 10, True)
+    assert auto.auto_is_cheap(1078, 148, 10, False) and not auto.auto_is_cheap(40_000, 167, 10, False)
+
+
 @parametrize_with_checks([PVS("auto")])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
