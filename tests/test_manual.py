@@ -16,7 +16,11 @@ def test_getting_started_and_the_python_page(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"^neuropvs (.*)", (ROOT / "docs/getting-started.md").read_text(), re.MULTILINE)
     printed = [cli(*shlex.split(command), report=True) for command in commands]
-    assert "signal found" in printed[2] and Path("results/report.html").exists() and Path("scores/scores.tsv").exists()
+    assert (
+        "signal found" in printed[2]
+        and "simulated data" in Path("results/report.html").read_text()
+        and Path("scores/scores.tsv").exists()
+    )
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     exec(code, {})
     assert Path("hemi-R_weights.func.gii").exists()

@@ -120,6 +120,7 @@ def _content(results: Sequence[Saved], gallery: Gallery, every_figure: bool) -> 
     methods = [(_names(own), methods_text(own)) for own in sorted(runs.values(), key=lambda own: results.index(own[0]))]
     return {
         "version": __version__,
+        "simulated": any(result.record["cohort"].get("simulated") for result in results),
         "subject": listing(by_target, 4),
         "targets": {target: [sections[result] for result in own] for target, own in by_target.items()},
         "cohorts": cohorts,

@@ -38,6 +38,11 @@ phenotype/ a battery of ten tests. truth/ holds the weights that tie cognition t
 """
 
 
+def is_simulated(folder: Path) -> bool:
+    readme = folder / "README"
+    return readme.is_file() and readme.read_bytes() == README.encode()
+
+
 def _choose_space(map_format: str | None, name: str | None) -> Space:
     """The standard space, without the medial wall."""
     if map_format not in (None, *DEFAULT_SPACES):

@@ -19,6 +19,7 @@ from neuropvs.formats import companions
 from neuropvs.formats.tables import write_table
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.runtime.timing import recording, step
+from neuropvs.simulate.dataset import is_simulated
 from neuropvs.workflows import dry_run
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.output import Output, json_text, write_whole
@@ -78,6 +79,7 @@ def _describe(study: Study, included: pd.DataFrame) -> dict[str, Any]:
         "family_column": source.family,
         "site_column": source.site,
         "covariates": source.covariates,
+        "simulated": is_simulated(study.options.input),
         "format": sample.space.format,
         "space": sample.space.name,
         "mesh": sample.space.mesh,
