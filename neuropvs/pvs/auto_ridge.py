@@ -64,9 +64,9 @@ class Prior(NamedTuple):
         def product(span: slice, block: np.ndarray) -> np.ndarray:
             weights = (flat @ block).reshape(*vectors.shape[:2], -1)
             weights *= self.variances[folds, :, span]
-            return weights.reshape(len(flat), -1) @ block.T
+            return (block @ weights.reshape(len(flat), -1).T).T
 
-        return self.matrix.summed(product).reshape(vectors.shape)
+        return self.matrix.summed(product, products_only=True).reshape(vectors.shape)
 
 
 class Ridge(NamedTuple):

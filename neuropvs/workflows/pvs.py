@@ -1,14 +1,19 @@
 """--analysis pvs"""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from neuropvs import anatomy
 from neuropvs.brain import Space
+from neuropvs.errors import NeuropvsError
 from neuropvs.evaluation.targets import Target
+from neuropvs.pvs.auto import auto_is_cheap
 from neuropvs.pvs.cross_validation import TargetResult, Validation
 from neuropvs.pvs.learning_curve import learning_curve
 from neuropvs.pvs.methods import PAPER_METHODS, methods_named
@@ -19,6 +24,8 @@ from neuropvs.workflows.options import Options
 from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
 from neuropvs.workflows.study import Result, Study
 from neuropvs.workflows.targets import factor_tables
+
+log = logging.getLogger(__name__)
 
 MEANINGS = {
     "weight": "The score's weight: the change in the predicted target for one unit of the map. Fitted to everyone.",
@@ -38,7 +45,9 @@ def _model(study: Study, Z: Standardised, found: TargetResult, method: str) -> M
     model = study.model(
         method, found.target, space, final.coef[used], final.intercept, Z.mean[used], sd[used], final.scores, held_out
     )
-    return replace(model, details={"signal_fraction": found.signal_fraction} if method.startswith("pvsB") else {})
+    return replace(
+        model, details={"signal_fraction": found.signal_fraction} if method.startswith("pvsB") else final.prior
+    )
 
 
 def _result(study: Study, Z: Standardised, found: TargetResult) -> Result:
@@ -63,6 +72,7 @@ def _result(study: Study, Z: Standardised, found: TargetResult) -> Result:
         "n_features": cohort.space.size,
         "n_folds": int(found.predictions["fold"].max()),
         "signal_fraction": found.signal_fraction,
+        "auto_prior": found.final["pvsAuto"].prior if "pvsAuto" in found.final else None,
         "tested_method": found.tested_method,
         "signal": bool(found.assessment.performance["signal"].any()),
     }
@@ -74,12 +84,23 @@ def _result(study: Study, Z: Standardised, found: TargetResult) -> Result:
     return Result(name, summary, tables, cohort.checks, [*writers, paint])
 
 
+def _adjacency(space: Space) -> Any:
+    """PVS-auto does without neighbours where the mesh is unknown."""
+    try:
+        return None if space.format == "table" else anatomy.adjacency(space)
+    except NeuropvsError as error:
+        log.info("PVS-auto uses no smooth prior. %s", error)
+        return None
+
+
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
-    design, cohort = study.options.design, study.cohort
-    validation = Validation(
-        cohort.data, study.covariates, cohort.families, study.sites, design.folds, design.cv, design.seed
-    )
-    for found in validation.run(
-        targets, methods_named(study.options.methods.pvs_methods or PAPER_METHODS), cohort.table.index
-    ):
+    design, cohort, names = study.options.design, study.cohort, list[str](study.options.methods.pvs_methods)
+    if not names:
+        n_folds = len(set(study.sites)) if design.cv == "site" else design.folds
+        cheap = auto_is_cheap(cohort.data.shape[0], cohort.space.size, n_folds, cohort.space.format != "table")
+        names = [*PAPER_METHODS, *(["pvsAuto"] if cheap else [])]
+    adjacency = _adjacency(cohort.space) if "pvsAuto" in names else None
+    rows = study.covariates, cohort.families, study.sites
+    validation = Validation(cohort.data, *rows, design.folds, design.cv, design.seed, adjacency=adjacency)
+    for found in validation.run(targets, methods_named(names), cohort.table.index):
         yield _result(study, validation.Z, found)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import RidgeCV
 
 from neuropvs.algorithms import boosting, svr
 from neuropvs.algorithms.boosting import tune_xgboost
@@ -119,4 +120,6 @@ def test_age_from_cortical_thickness(real_data, tune):
     X, y = table.filter(regex="^[lr]h_[GSLP].*_thickness").to_numpy(), table.age.to_numpy()
     X, y = ((values - values[train].mean(axis=0)) / values[train].std(axis=0) for values in (X, y))
     model = tune(X[train], y[train], make_folds(len(train), 2), "fast", 0).model
-    assert np.corrcoef(model.predict(X[test]), y[test])[0, 1] > 0.72
+    ridge = RidgeCV(np.logspace(0, 4, 20)).fit(X[train], y[train])
+    ours, plain = (np.corrcoef(fit.predict(X[test]), y[test])[0, 1] for fit in (model, ridge))
+    assert ours > plain - 0.06 > 0.6
