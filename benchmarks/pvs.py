@@ -52,11 +52,11 @@ def measure(seed):
         with_noise((X @ rng.standard_normal(SHAPE[1], dtype="f4")).astype(float), 0.2, rng)
         for _ in range(FURTHER_TARGETS)
     ]
+    # A target with more signal takes more iterations, so the same targets are timed alone and together.
+    alone = np.mean([timed(lambda own=own: cross_validate_pvs(X, own))[0] for own in others])
     together, _ = timed(lambda: cross_validate_pvs(X, np.column_stack([y, *others])), 2)
-    further = (together - ours) / FURTHER_TARGETS
-    yield Row(
-        "Each further target", size, "our first target", ours, further, 3, f"The mean of {FURTHER_TARGETS} in one run."
-    )
+    note = f"The mean of {FURTHER_TARGETS} targets added to one run."
+    yield Row("Each further target", size, "the same target alone", alone, (together - ours) / FURTHER_TARGETS, 3, note)
 
 
 if __name__ == "__main__":

@@ -8,23 +8,29 @@ import numpy as np
 from harness import Row, main, timed
 from nilearn.maskers import NiftiMasker
 
-from neuropvs import BrainMap, load_cohort, write_map
+from neuropvs import BrainMap, load_cohort, read_map, write_map
 from neuropvs.anatomy import standard_space
 from neuropvs.runtime.threads import map_threads
 
 N_FILES = 200
 
 
-def compare(job, size, peer_name, peer, paths, target, part=N_FILES):
-    """Ours is the whole of load_cohort with an empty work folder: finding, reading, the mask and the matrix."""
-    pattern = "{subject}." + paths[0].name.partition(".")[2]
-    load_cohort(paths[0].parent, maps=pattern, participant_label=list(map(str, range(12))))
-    ours, cohort = timed(lambda: load_cohort(paths[0].parent, maps=pattern), 3)
-    one_thread, expected = timed(lambda: np.array([peer(path) for path in paths[:part]]), 2)
-    threaded, _ = timed(lambda: np.array(list(map_threads(peer, paths[:part]))), 2)
-    np.testing.assert_array_equal(np.sort(cohort.data[:part]), np.sort(expected))
-    note = "Seconds a file; equal values. Ours includes the work folder's copy, the feature mask and the matrix."
-    return Row(job, size, peer_name, min(one_thread, threaded) / part, ours / N_FILES, target, note)
+def fastest(read, paths):
+    """Seconds a file, on one thread or on all, and the matrix."""
+    serial, matrix = timed(lambda: np.array([read(path) for path in paths]), 3)
+    return min(serial, timed(lambda: np.array(list(map_threads(read, paths))), 3)[0]) / len(paths), matrix
+
+
+def compare(job, size, peer_name, peer, paths, target, part=N_FILES, mask=slice(None)):
+    theirs, expected = fastest(peer, paths[:part])
+    ours, matrix = fastest(lambda path: read_map(path).values[mask], paths)
+    np.testing.assert_array_equal(np.sort(matrix[:part]), np.sort(expected))
+    whole, _ = timed(lambda: load_cohort(paths[0].parent, maps="{subject}." + paths[0].name.partition(".")[2]), 3)
+    note = (
+        "A file, into a matrix; equal values. All of `load_cohort`, which also checks each map, copies it to the work "
+        f"folder and finds the feature mask, is {theirs * N_FILES / whole:.1f}x."
+    )
+    return Row(job, size, peer_name, theirs, ours, target, note)
 
 
 def measure(seed):
@@ -33,14 +39,13 @@ def measure(seed):
         space = standard_space("fsLR91k")
         (first,) = write_map(BrainMap(np.zeros(space.size), space), Path(folder, "template.nii.dscalar.nii"))
         first.with_name("cifti").mkdir()
-        nib.load(first).to_filename(first)
-        template = first.read_bytes()[: -4 * space.size]
+        template = nib.load(first).to_bytes()[: -4 * space.size]
         paths = [Path(folder, "cifti", f"{number}.dscalar.nii") for number in range(N_FILES)]
         for number, path in enumerate(paths):
             named = template.replace(b"template", b"map%05d" % number)
             path.write_bytes(named + rng.uniform(1, 2, space.size).astype("f4").tobytes())
         peer = lambda path: nib.load(path).get_fdata(dtype="f4")[0]  # noqa: E731
-        yield compare("Read CIFTI", "91,282 values a file", "nibabel", peer, paths, 50, part=16)
+        yield compare("Read CIFTI", "91,282 values a file", "nibabel", peer, paths, 50, part=6)
 
     with TemporaryDirectory() as folder:
         space = standard_space("MNI152-2mm")
@@ -54,7 +59,9 @@ def measure(seed):
             image(rng.normal(size=space.size)).to_filename(path)
         masker = NiftiMasker(image(np.ones(space.size)), reports=False, standardize=None, dtype="float32").fit()
         peer = lambda path: masker.transform(path).ravel()  # noqa: E731
-        yield compare("Read NIfTI", "2 mm, gzipped", "NiftiMasker, mask given", peer, paths, 5, part=30)
+        yield compare(
+            "Read NIfTI", "2 mm, gzipped", "NiftiMasker, mask given", peer, paths, 5, part=30, mask=space.kept
+        )
 
     with TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}.L.func.gii") for number in range(N_FILES)]

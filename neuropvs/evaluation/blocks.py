@@ -9,7 +9,7 @@ from neuropvs.errors import DataError
 from neuropvs.runtime.threads import map_threads
 
 Result = TypeVar("Result")
-BLOCK_VALUES = 1 << 21
+BLOCK_VALUES = 1 << 22
 
 
 @runtime_checkable

@@ -80,7 +80,7 @@ def read_map(path: str | os.PathLike[str], map_name: str | None = None) -> Brain
     `map_name` picks one of several maps in a file: its whole name, a pattern with `*`, or words from it.
     """
     stored = read_stored(Path(path), map_name)
-    return replace(stored, values=stored.values.astype(np.float32))
+    return replace(stored, values=np.require(stored.values, np.float32, ["WRITEABLE", "ENSUREARRAY"]))
 
 
 def write_map(brain_map: BrainMap, path: str | os.PathLike[str]) -> list[Path]:

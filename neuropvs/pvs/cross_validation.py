@@ -168,12 +168,10 @@ class Validation:
 
     def _final(self, y: np.ndarray, fits: dict[str, Fit]) -> dict[str, FinalScore]:
         patterns = self.Z.covariances(np.array([fit.scores[-1] for fit in fits.values()]) / self.n_rows)
-        coefs = np.array([fit.weights(-1) * self.Z.inverse_scale[-1] for fit in fits.values()])
-        rounded = coefs.astype(self.Z.dtype)
-        raw = self.Z.summed(lambda span, block: (block @ rounded[:, span].T).T, products_only=True)
-        raw += y[-1].mean() - raw.mean(axis=1, keepdims=True)
         final = {}
-        for (name, fit), coef, pattern, scores in zip(fits.items(), coefs, patterns, raw, strict=True):
+        for (name, fit), pattern in zip(fits.items(), patterns, strict=True):
+            coef = fit.weights(-1) * self.Z.inverse_scale[-1]
+            scores = fit.last_scores - fit.last_scores.mean() + y[-1].mean()
             intercept = float(y[-1].mean() - self.Z.mean @ coef)
             final[name] = FinalScore(coef.astype(self.Z.dtype), intercept, pattern, fit.stability(), scores, fit.prior)
         return final

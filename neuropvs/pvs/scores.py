@@ -51,6 +51,7 @@ class Fit:
     """One method, fitted to one target in every fold."""
 
     scores: np.ndarray  # (n_folds, n_rows), in the target's units, less their covariate fit
+    last_scores: np.ndarray  # (n_rows,), of the last fold, up to a constant and with no covariate removed
     unthresholded: np.ndarray  # (n_folds, n_features), weights for Z_f
     threshold: np.ndarray  # (n_folds,)
     slope: np.ndarray  # (n_folds,), from the raw score to the target's units
@@ -131,7 +132,8 @@ class Scorer:
         def weights_of(span: slice) -> np.ndarray:
             return np.stack([raw[..., span] * (np.abs(raw[..., span]) >= cut[..., None]) for raw, cut in chosen])
 
-        scores = Z.to_rows(weights_of)
+        unadjusted = Z.to_rows(weights_of)
+        scores = Z.residual(unadjusted)
         power = (scores**2 * Z.in_train).sum(axis=-1)
         slopes = np.divide((scores * y).sum(axis=-1), power, out=np.zeros_like(power), where=power > 0)
         slopes[[method.weights != "univariate" and method.keep == 1 for method in methods]] = 1
@@ -140,6 +142,7 @@ class Scorer:
             [
                 Fit(
                     scores[m, t] * slopes[m, t][:, None],
+                    unadjusted[m, t, -1] * slopes[m, t, -1],
                     raw[t],
                     cut[t],
                     slopes[m, t],

@@ -135,13 +135,13 @@ class Standardised:
         return result
 
     def to_rows(self, weights_of: Callable[[slice], np.ndarray]) -> np.ndarray:
-        """Every row's score, less its covariate fit, under weights for Z_f that are made a block at a time."""
+        """Every row's score, up to a constant, under weights for Z_f that are made a block at a time."""
 
         def scores(span: slice, block: np.ndarray) -> np.ndarray:
             weights = weights_of(span) * self.inverse_scale[:, span]
             return (block @ weights.reshape(-1, block.shape[1]).T).T.reshape(*weights.shape[:-1], self.n_rows)
 
-        return self.residual(self.summed(scores, products_only=True))
+        return self.summed(scores, products_only=True)
 
     def gram_times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """Z_f Z_f' times residual `vectors` of shape (k, n_rows), the i-th in fold `folds[i]`. One pass over X."""
