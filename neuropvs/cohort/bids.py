@@ -14,6 +14,7 @@ from neuropvs.formats.names import entities_of
 
 Kind = dict[str, str]  # the entities that files share across participants, sessions, runs and hemispheres
 
+DEEPEST = 7  # folders below INPUT, which also ends any loop of links
 MAP_ENDINGS = (".nii", ".nii.gz", ".gii")
 SKIPPED_FOLDERS = {"sourcedata", "code", "work", "logs", "figures"}
 NATIVE_SPACES = {"fsnative", "T1w", "T2w", "anat", "func", "boldref", "individual", "native", "orig", "scanner"}
@@ -26,24 +27,27 @@ WITHIN_A_KIND = ("ses", "hemi", "run", "dir")
 OPTIONS = ("task", "contrast", "space", "stat")
 
 
-def _walk(folder: str, pipeline: str, inside_participant: bool, depth: int) -> Iterator[tuple[str, str, str]]:
+def _walk(root: Path) -> Iterator[tuple[str, str, str]]:
     """Path, name and the folders above `sub-*`, for every map file of a participant."""
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            name = entry.name
-            if name.endswith(MAP_ENDINGS):
-                if name.startswith("sub-"):
-                    yield entry.path, name, pipeline
-            elif depth and name[0] != "." and name not in SKIPPED_FOLDERS and entry.is_dir():
-                inside = inside_participant or name.startswith("sub-")
-                yield from _walk(entry.path, pipeline if inside else f"{pipeline}{name}/", inside, depth - 1)
+    pending = [(str(root), "", False, 0)]
+    while pending:
+        folder, pipeline, inside_participant, depth = pending.pop()
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                name = entry.name
+                if name.endswith(MAP_ENDINGS):
+                    if name.startswith("sub-"):
+                        yield entry.path, name, pipeline
+                elif depth < DEEPEST and name[0] != "." and name not in SKIPPED_FOLDERS and entry.is_dir():
+                    inside = inside_participant or name.startswith("sub-")
+                    pending.append((entry.path, pipeline if inside else f"{pipeline}{name}/", inside, depth + 1))
 
 
 def _kinds(root: Path, wanted: Kind) -> list[tuple[Kind, list[MapFile]]]:
     """Names are parsed once for each pattern that is left without the participant, not once for each file."""
     kinds: dict[tuple[tuple[str, str], ...], list[MapFile]] = defaultdict(list)
     parsed: dict[tuple[str, str], tuple[list[MapFile], str, str, str]] = {}
-    for path, name, pipeline in _walk(str(root), "", False, depth=7):
+    for path, name, pipeline in _walk(root):
         participant, _, rest = name.partition("_")
         if (pipeline, rest) not in parsed:
             entities = entities_of(rest)
@@ -57,7 +61,7 @@ def _kinds(root: Path, wanted: Kind) -> list[tuple[Kind, list[MapFile]]]:
         if not session and (at := path.rfind(f"{participant}{os.sep}ses-")) >= 0:
             session = path[at + len(participant) + 5 :].partition(os.sep)[0]
         files.append(MapFile(path, participant if rest else name.partition(".")[0], session, run, hemi))
-    return [(dict(kind), sorted(files)) for kind, files in sorted(kinds.items())]
+    return [(dict(kind), files) for kind, files in sorted(kinds.items())]
 
 
 def _wanted(selection: Selection) -> Kind:
@@ -85,7 +89,7 @@ def _nothing_found(root: Path, kinds: list[tuple[Kind, list[MapFile]]]) -> NoMat
         return NoMatchError(f"{root} holds no brain maps with BIDS names (sub-*). {remedy}")
     if series := next((files for kind, files in kinds if kind["suffix"] == "bold"), None):
         return NoMatchError(
-            f"{root} holds time series, such as {Path(series[0].path).name}, but no contrast maps. "
+            f"{root} holds time series, such as {Path(min(series).path).name}, but no contrast maps. "
             f"Fit a first-level model first, with FitLins or nilearn for example. {remedy}"
         )
     suffixes = listing(sorted({kind["suffix"] for kind, _ in kinds}))
@@ -139,7 +143,7 @@ def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
         kinds = [entry for entry in kinds if preferred(entry[0])] or kinds
     if _is_native(kinds[0][0]):
         raise DataError(
-            f"{kinds[0][1][0].path} is on the participant's native mesh or grid, where elements do not correspond "
+            f"{min(kinds[0][1]).path} is on the participant's native mesh or grid, where elements do not correspond "
             "between people. Resample the maps to a standard space such as fsaverage, fsLR or MNI152."
         )
     # FitLins writes each run's map and their combination to different folders.
@@ -147,4 +151,4 @@ def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
         kinds = [entry for entry in kinds if not any(file.run for file in entry[1])] or kinds
     if len(kinds) > 1:
         raise _ambiguity(root, kinds)
-    return kinds[0][1]
+    return sorted(kinds[0][1])

@@ -1,5 +1,6 @@
 """Splits that keep each family on one side."""
 
+import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,11 +40,15 @@ def _deal_families(n_rows: int, shares: np.ndarray, groups: Any, sites: Any, see
     if sites is not None:
         home[families] = label_codes(sites, n_rows, "sites")
     order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes, home))
-    loads, weights = (0.5 / shares).tolist(), (1 / shares).tolist()  # Starting from a half rounds to nearest.
+    weights = (1 / shares).tolist()
+    loads = sorted((weight / 2, part) for part, weight in enumerate(weights))  # Starting at a half rounds to nearest.
+    dealt = []
+    for size in sizes[order].tolist():
+        load, part = loads[0]
+        heapq.heapreplace(loads, (load + size * weights[part], part))
+        dealt.append(part)
     parts = np.empty(len(sizes), dtype=int)
-    for family, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
-        parts[family] = part = loads.index(min(loads))
-        loads[part] += size * weights[part]
+    parts[order] = dealt
     return parts[families]
 
 

@@ -111,7 +111,9 @@ def _bootstrap(
     step, batches = max(1, COUNTS_PER_BATCH // len(families)), []
     for size in [0, *np.diff([*range(0, draws, step), draws])]:
         picks = rng.integers(n_families, size=(size, n_families), dtype=np.int32)
-        counts = np.array([np.bincount(row, minlength=n_families) for row in picks] or [np.ones(n_families)], float)
+        counts = np.ones((max(size, 1), n_families))
+        for own, row in zip(counts, picks, strict=False):
+            own[:] = np.bincount(row, minlength=n_families)
         batches.append(_metrics(counts @ totals))
         if labels is not None:
             weights = counts[:, families]

@@ -15,6 +15,7 @@ from neuropvs.errors import DataError, MissingInputError
 from neuropvs.formats.names import hemisphere_in
 
 MAX_VALUES = 200_000_000
+PIECE = 1 << 18
 
 
 def read_header(file: BinaryIO) -> Any:
@@ -41,7 +42,9 @@ def read_values(file: Any, header: Any, count: int) -> np.ndarray:
         raise DataError(f"holds {dtype} values, not real numbers.")
     file.seek(max(int(header["vox_offset"]), header.single_vox_offset))
     values = np.empty(count, dtype=dtype)
-    if file.readinto(values.view(np.uint8)) != values.nbytes:
+    # gzip makes a copy of whatever is asked for. Small pieces stay in the cache and need no fresh pages.
+    content = values.view(np.uint8)
+    if sum(file.readinto(content[start : start + PIECE]) for start in range(0, len(content), PIECE)) != len(content):
         raise ValueError("it ends before its data do")
     slope, intercept = header.get_slope_inter()
     if slope is None or (slope, intercept) == (1, 0):

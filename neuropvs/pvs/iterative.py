@@ -11,6 +11,7 @@ from neuropvs.pvs.standardised import Standardised
 
 N_LEADING = 48
 N_PROBES = 96
+POWER_STEPS = 2
 MAX_ITERATIONS = 2000
 TOLERANCE = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-9}
 
@@ -25,8 +26,12 @@ def _orthonormaliser(vectors: np.ndarray) -> np.ndarray:
 def _leading_directions(Z: Standardised, count: int, rng: np.random.Generator) -> np.ndarray:
     """Rough leading eigenvectors of the widest fold's K. They speed the solver and do not bias its result."""
     fold = int(Z.n_train.argmax())
-    start = Z.adjustments[fold].residual(rng.standard_normal((Z.n_rows, count))).T * Z.in_train[fold]
-    return np.linalg.qr(Z.gram_times(start, np.full(count, fold)).T)[0]
+    directions = Z.adjustments[fold].residual(rng.standard_normal((Z.n_rows, count))) * Z.in_train[fold][:, None]
+    for _ in range(POWER_STEPS):
+        directions = np.linalg.qr(Z.gram_times(directions.T, np.full(count, fold)).T)[0]
+        # Where K's rank is below `count`, QR makes up directions that need not be residuals.
+        directions = Z.adjustments[fold].residual(directions) * Z.in_train[fold][:, None]
+    return directions
 
 
 def _sketches(Z: Standardised, directions: np.ndarray) -> list[np.ndarray]:
