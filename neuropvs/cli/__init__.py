@@ -1,5 +1,6 @@
 """The command line: parse the options, call one workflow, and turn errors into exit codes."""
 
+import gc
 import io
 import os
 import sys
@@ -48,4 +49,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A cluster's locale may be ASCII.
     # Arrow's own allocator reserves a gigabyte, which counts against ulimit -d and -v.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    sys.exit(run(sys.argv[1:]))
+    # Imports make millions of lasting objects, which the collector would walk again and again, and once more at exit.
+    gc.set_threshold(50_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

@@ -85,7 +85,7 @@ def read_with_nibabel(path: Path) -> BrainMap:
         raise MissingInputError(f"needs {partner.name} beside it.")
     image = nib.load(path)
     space = _space(image.shape, image.header, image.affine, path)
-    return BrainMap(np.array(image.dataobj).ravel(order="F"), space)
+    return BrainMap(np.asarray(image.dataobj).flatten(order="F"), space)
 
 
 def reorient(brain_map: BrainMap, like: Space) -> BrainMap:
