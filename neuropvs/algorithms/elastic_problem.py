@@ -67,7 +67,8 @@ class Problem:
 class Sums:
     """The cross-products of X (n_rows, n_features) and Y (n_rows, n_responses). A fold's follow by subtraction."""
 
-    def __init__(self, X: np.ndarray, Y: np.ndarray) -> None:
+    def __init__(self, X: np.ndarray, Y: np.ndarray, xx: np.ndarray | None = None) -> None:
+        """`xx` saves work where the centred X'X is known, as `totals[0]` of other sums of the same X."""
         self.X, self.Y, self.n_features = X, Y, X.shape[1]
         self.centred = np.hstack([X, Y])
         first = self.centred[0].copy()
@@ -75,11 +76,11 @@ class Sums:
         shift = self.centred.mean(axis=0)
         self.centred -= shift
         self.mean = first + shift
-        self.totals = self._products(self.centred)
+        self.totals = self._products(self.centred, xx)
 
-    def _products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _products(self, rows: np.ndarray, xx: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         X, Y = rows[:, : self.n_features], rows[:, self.n_features :]
-        return X.T @ X, Y.T @ X, np.einsum("ij,ij->j", rows, rows)
+        return X.T @ X if xx is None else xx, Y.T @ X, np.einsum("ij,ij->j", rows, rows)
 
     def problem(self, train: np.ndarray | None = None) -> Problem:
         """The problem on the rows `train`, or on all rows."""

@@ -84,7 +84,6 @@ def _numbers(table: KeyedTable, place: int, reader: CellReader) -> np.ndarray:
 class RegionTables:
     """Several tables joined by ID. It offers what `Maps` does."""
 
-    are_masks = False
     mask_space = None
 
     def __init__(self, root: Path, selection: Selection, columns: Columns) -> None:
@@ -119,6 +118,8 @@ class RegionTables:
             Visit(visit.participant, visit.session, problem="" if listed.all() else "absent from a region table")
             for visit, _, listed in self._rows.values()
         ]
+        # Mostly zeros, as lesion loads are: such rows can really be equal, and have no outliers to clip.
+        self.are_masks = bool(np.mean([row == 0 for _, row, _ in self._rows.values()]) > 0.5)
         self.visits = choose_visits(visits, selection.participant_label, selection.session)
 
     def _join(self, table: KeyedTable, positions: dict[int, int], reader: CellReader) -> None:

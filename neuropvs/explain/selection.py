@@ -88,15 +88,15 @@ def select_with_draws(
     """The test on checked arrays, with the folds and permutations that `draws` gives."""
     sd = X.std(axis=0, ddof=1)
     X = X / np.where(sd > 0, sd, 1)
+    sums = Sums(X, y[:, None])
     if penalty is None:
-        sums = Sums(X, y[:, None])
         penalties = default_path(sums, mixture)
         by_run = run_tasks(_path_quality, range(runs), sums, mixture, penalties, draws, label="Choosing the penalty")
         qualities = np.median(by_run, axis=0)
         chosen = float(penalties[qualities.argmax()])
     else:
         chosen = float(penalty)
-    results = run_tasks(_run, range(runs), X, y, mixture, chosen, permutations, draws, label="Permutation selection")
+    results = run_tasks(_run, range(runs), sums, mixture, chosen, permutations, draws, label="Permutation selection")
     coef, frequency, r = (np.array(part) for part in zip(*results, strict=True))
     quality = float(np.median(r[:, 0]))
     if penalty is not None:
@@ -106,7 +106,7 @@ def select_with_draws(
         penalty=chosen,
         quality=quality,
         p=float((1 + np.sum(r[:, 1:] >= r[:, :1] - TIE)) / (1 + runs * permutations)),
-        p_calibrated=_calibrated_p(X, y, mixture, draws),
+        p_calibrated=_calibrated_p(sums, mixture, draws),
         path=pd.DataFrame({"penalty": penalties, "quality": qualities}),
     )
 
@@ -140,10 +140,10 @@ def _path_quality(run: int, sums: Sums, mixture: float, penalties: np.ndarray, d
 
 
 def _run(
-    run: int, X: np.ndarray, y: np.ndarray, mixture: float, penalty: float, permutations: int, draws: Draws
+    run: int, plain: Sums, mixture: float, penalty: float, permutations: int, draws: Draws
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For the target and then each permutation: the mean non-zero coefficients, the share of folds with one, and r."""
-    sums = _with_permuted(X, y, draws.orders(run, permutations))
+    sums = _with_permuted(plain, draws.orders(run, permutations))
     responses = np.arange(1 + permutations)
     fits = [_held_out(fold, sums, mixture, np.array([penalty]), responses) for fold in draws.folds(run)]
     coef = np.array([coef for coef, _ in fits])
@@ -151,18 +151,19 @@ def _run(
     return coef.sum(axis=0) / np.maximum(selected, 1), selected / len(fits), _pooled_r([part for _, part in fits])
 
 
-def _calibrated_p(X: np.ndarray, y: np.ndarray, mixture: float, draws: Draws) -> float:
+def _calibrated_p(plain: Sums, mixture: float, draws: Draws) -> float:
     """An exact permutation test of the best r along a short path, in one cross-validation."""
-    sums = _with_permuted(X, y, draws.orders(0, CALIBRATION_PERMUTATIONS))
-    penalties = np.outer(sums.problem().largest_penalty(mixture), _path_steps(X)[CALIBRATION_STEPS])
+    sums = _with_permuted(plain, draws.orders(0, CALIBRATION_PERMUTATIONS))
+    penalties = np.outer(sums.problem().largest_penalty(mixture), _path_steps(plain.X)[CALIBRATION_STEPS])
     responses = np.arange(len(penalties))[:, None]
     fits = run_tasks(_held_out, draws.folds(0), sums, mixture, penalties, responses)
     best = _pooled_r([part for _, part in fits]).reshape(penalties.shape).max(axis=1)
     return float(np.mean(best >= best[0] - TIE))
 
 
-def _with_permuted(X: np.ndarray, y: np.ndarray, orders: np.ndarray) -> Sums:
-    return Sums(X, np.column_stack([y, y[orders].T]))
+def _with_permuted(plain: Sums, orders: np.ndarray) -> Sums:
+    y = plain.Y[:, 0]
+    return Sums(plain.X, np.column_stack([y, y[orders].T]), plain.totals[0])
 
 
 def _held_out(

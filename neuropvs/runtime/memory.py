@@ -32,5 +32,5 @@ def available_memory() -> int:
 
 
 def fits_in_memory(n_bytes: int, memory_gb: float | None) -> bool:
-    """Whether a matrix of this size leaves room for the analysis."""
-    return 1.3 * n_bytes + 0.5 * GB <= (available_memory() if memory_gb is None else memory_gb * GB)
+    """Whether a matrix of this size leaves room for any analysis. PVS-auto needs the most."""
+    return 1.3 * n_bytes + 0.8 * GB <= (available_memory() if memory_gb is None else memory_gb * GB)

@@ -16,12 +16,12 @@ from neuropvs.workflows.targets import Targets
 log = logging.getLogger(__name__)
 
 # Seconds on one core of the machine in docs/performance.md.
-START_UP = 10
-READING_PER_VALUE = 6e-9
-PVS_PER_VALUE = 4e-8
+START_UP = 4
+READING_PER_VALUE = 3e-8
+PVS_PER_VALUE = 9e-8
 PERMUTATION_PER_VALUE = 2e-11
 TFCE_PER_FEATURE = 1.5e-7
-REGIONS_PER_ROW = 0.08
+REGIONS_PER_ROW = 0.025
 
 
 def _stored(entry: Entry, size: int) -> np.ndarray:
@@ -37,11 +37,11 @@ def _features(source: Source) -> int:
     return int(np.median([np.unpackbits(bits).sum() for bits in stored]))
 
 
-def _seconds(options: Options, n_rows: int, n_features: int) -> float:
+def _seconds(options: Options, n_rows: int, n_features: int, are_masks: bool) -> float:
     methods = options.methods
     per_permutation = n_features * (n_rows * PERMUTATION_PER_VALUE + methods.tfce * TFCE_PER_FEATURE)
     costs = {
-        "pvs": n_rows * n_features * PVS_PER_VALUE,
+        "pvs": n_rows * n_features * PVS_PER_VALUE / (4 if are_masks else 1),
         "association": methods.permutations * per_permutation,
         "regions": 20 + n_rows * REGIONS_PER_ROW,
     }
@@ -57,9 +57,9 @@ def describe(options: Options, source: Source, targets: Targets) -> None:
         reasons = source.reasons(outcomes)
         n_rows = int((reasons == "").sum())
         log.info("%s: %s", name or "Cohort", describe_exclusions(n_rows, source.exclusions(reasons, outcomes)))
-        seconds, most_rows = seconds + _seconds(options, n_rows, n_features), max(most_rows, n_rows)
-    seconds += most_rows * max(n_features, brain.space.size / 8) * READING_PER_VALUE
-    n_bytes = 4 * most_rows * n_features
+        seconds, most_rows = seconds + _seconds(options, n_rows, n_features, brain.are_masks), max(most_rows, n_rows)
+    seconds += most_rows * (brain.space.size / 20 if brain.are_masks else n_features) * READING_PER_VALUE
+    n_bytes = 4 * most_rows * n_features // (10 if brain.are_masks else 1)  # Masks are kept as runs.
     in_memory = fits_in_memory(n_bytes, options.running.memory_gb)
     log.info(
         "Estimated matrix: %d x %d, %.2g GB, %s.",
@@ -68,7 +68,7 @@ def describe(options: Options, source: Source, targets: Targets) -> None:
         n_bytes / GB,
         "in memory" if in_memory else "streamed from disk",
     )
-    log.info("Estimated memory: %.1f GB.", 0.5 + (1.15 * n_bytes / GB if in_memory else 0.3))
+    log.info("Estimated memory: %.1f GB.", 0.5 + (1.4 * n_bytes / GB if in_memory else 0.5))
     log.info(
         "Estimated time: %.1f minutes on %d threads.", (START_UP + seconds / thread_budget()) / 60, thread_budget()
     )

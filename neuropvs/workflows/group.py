@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
 from itertools import product
@@ -127,9 +127,15 @@ def _workflow(analysis: str) -> Any:
 
 
 def _analyse(
-    options: Options, source: Source, targets: Targets, names: Sequence[str], pending: set[tuple[str, str]]
-) -> Iterator[tuple[Study, str, Result]]:
-    """The unfinished results of targets that share their participants."""
+    output: Output,
+    options: Options,
+    source: Source,
+    targets: Targets,
+    names: Sequence[str],
+    pending: set[tuple[str, str]],
+    run: str,
+) -> None:
+    """Make and save the unfinished results of targets that share their participants. Their matrix lives no longer."""
     real = [name for name in names if name in targets.names]
     with step("reading"):
         sample = source.sample([column for name in real for column in targets.columns(name)])
@@ -138,7 +144,10 @@ def _analyse(
     for analysis in options.analyses:
         if wanted := [name for name in names if (name, analysis) in pending]:
             made = [targets.make(name, sample.table) for name in wanted if name in real]
-            yield from ((study, analysis, result) for result in _workflow(analysis).run(study, made))
+            for result in _workflow(analysis).run(study, made):
+                output.run_record(run).unlink(missing_ok=True)
+                with step("saving"):
+                    _save(output, study, analysis, result, run)
 
 
 def _open_source(options: Options, targets: Targets) -> Source:
@@ -202,9 +211,6 @@ def run_group(options: Options) -> list[Path]:
         with step("analysis"):
             _check(options, source)
             for names in (names for names in batches if any(name in names for name, _ in pending)):
-                for study, analysis, result in _analyse(options, source, targets, names, pending):
-                    output.run_record(run).unlink(missing_ok=True)
-                    with step("saving"):
-                        _save(output, study, analysis, result, run)
+                _analyse(output, options, source, targets, names, pending, run)
         _finish(output, options, run, inputs, seconds)
     return list(folders.values())

@@ -21,6 +21,7 @@ Algorithm = Literal[
     "svrRbf",
 ]
 Explainer = Literal["importance", "selection", "ale", "interactions", "none"]
+MOST_FOLDS = 200
 MOST_PERMUTATIONS = 1_000_000
 
 
@@ -99,7 +100,7 @@ class Options:
     def __post_init__(self) -> None:
         design, methods, running = self.design, self.methods, self.running
         rules = {
-            "--folds must be at least 2.": design.folds >= 2,
+            f"--folds must be from 2 to {MOST_FOLDS:,}.": 2 <= design.folds <= MOST_FOLDS,
             "--seed must be from 0 to 2147483647.": 0 <= design.seed < 2**31,
             "--cv site needs --site COLUMN.": design.cv != "site" or self.columns.site,
             f"--permutations must be from 0 to {MOST_PERMUTATIONS:,}.": 0 <= methods.permutations <= MOST_PERMUTATIONS,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from neuropvs.brain import Space
 from neuropvs.evaluation.targets import Target
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.sharing import reference_of, share_writers
+from neuropvs.workflows.sharing import share_writers
 from neuropvs.workflows.study import NO_TARGET, Result, Study
 
 
@@ -14,6 +14,6 @@ def check(options: Options, space: Space) -> None:
 
 
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
-    rank = len(reference_of(study).content.eigenvalues)
+    rank = len(study.reference.eigenvalues)
     summary = {"rank": rank, "finding": f"a reference of rank {rank} is in group/{NO_TARGET}/reference/reference.npz."}
     yield Result(NO_TARGET, summary, {}, study.cohort.checks, share_writers(study, None))

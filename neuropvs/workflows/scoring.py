@@ -56,7 +56,7 @@ def _check_kind(model: Model, brain: Maps | RegionTables) -> None:
         )
     if isinstance(brain, Maps) and trained.masks and brain.are_continuous:
         raise DataError("The model was trained on masks, such as lesions, but these maps are continuous.")
-    if not trained.masks and brain.are_masks:
+    if isinstance(brain, Maps) and not trained.masks and brain.are_masks:
         raise DataError("The model was trained on continuous maps, but these are masks.")
     if not ((trained.statistic and brain.statistic) or trained.masks):
         log.warning(

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 from neuropvs.brain import Space
 from neuropvs.evaluation.targets import Target
 from neuropvs.formats.stored import Stored, read_stored_file, write_stored
-from neuropvs.pvs.reference import Reference, build_reference
+from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary, summarise
 from neuropvs.workflows.models import Preprocessing
 from neuropvs.workflows.study import Study
@@ -56,19 +56,14 @@ def read_shared(path: Path, kind: type[Content]) -> Shared[Content]:
         )
 
 
-@lru_cache(maxsize=1)
-def reference_of(study: Study) -> Shared[Reference]:
-    cohort, seed = study.cohort, study.options.design.seed
-    reference = build_reference(cohort.data, study.covariates, study.sites, seed=seed, groups=cohort.families)
-    return Shared(reference, cohort.space, study.preprocessing)
-
-
 def share_writers(study: Study, target: Target | None) -> list[Callable[[Path], None]]:
     """What adds the shared files to a result, if they were asked for."""
     if not study.options.methods.share:
         return []
     log.warning("Summary and reference files are not anonymous: someone who has a map may tell whether it took part.")
-    writers: list[Callable[[Path], None]] = [partial(_write, reference_of(study), "reference")]
+    writers: list[Callable[[Path], None]] = [
+        partial(_write, Shared(study.reference, study.cohort.space, study.preprocessing), "reference")
+    ]
     if target is not None:
         cohort = study.cohort
         summary = summarise(cohort.data, target.values(np.arange(len(cohort.table))), study.covariates, study.sites)

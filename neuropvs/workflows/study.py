@@ -17,6 +17,7 @@ from neuropvs.cohort.selection import locate
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.covariates import code_covariates
 from neuropvs.evaluation.targets import Target
+from neuropvs.pvs.reference import Reference, build_reference
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.models import Distribution, Model, Preprocessing, ScoreAdjustment
 from neuropvs.workflows.options import Options
@@ -62,6 +63,12 @@ class Study:
         # On disk, the matrix reaches a cluster's workers by its path.
         with step("matrix"):
             return self.sample.cohort(self.options.work_dir, 0 if running.scheduler else running.memory_gb)
+
+    @cached_property
+    def reference(self) -> Reference:
+        """What --share publishes of how the features vary together."""
+        seed = self.options.design.seed
+        return build_reference(self.cohort.data, self.covariates, self.sites, seed=seed, groups=self.cohort.families)
 
     @property
     def covariates(self) -> pd.DataFrame:

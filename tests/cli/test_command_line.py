@@ -1,8 +1,11 @@
+import gzip
 import json
 import subprocess
 import sys
+import zipfile
 from typing import get_args
 
+import nibabel as nib
 import pytest
 
 from neuropvs import __version__
@@ -37,7 +40,7 @@ def test_the_parser_offers_every_method():
         (["session"], 17, "group or participant"),
         (["group"], 64, "--target"),
         (["group", "--target", "score", "--fold", "3"], 64, "--folds"),
-        (["group", "--target", "score", "--folds", "1"], 64, "at least 2"),
+        (["group", "--target", "score", "--folds", "1"], 64, "from 2 to"),
         (["group", "--target", "score", "--cv", "site"], 64, "--site"),
         (["group", "--target", "score", "--tfce"], 64, "--analysis association"),
         (["group", "--target", "score", "--covariates", "SCORE"], 64, "both a target and a covariate"),
@@ -91,3 +94,38 @@ def test_the_command_line_comes_before_the_config_file(folder, tmp_path, cli):
     assert (used["seed"], used["folds"], used["pvs_methods"]) == (5, 3, ["pvsU", "minP"])
     (tmp_path / "c.toml").write_text('target = "score"\ncovariate = "age"\n')
     assert "--covariates" in cli(folder, tmp_path / "out", "group", "--config", tmp_path / "c.toml", code=64)
+
+
+def claims_terabytes(folder):
+    header = nib.Nifti2Header()
+    header.set_data_shape((10**5, 10**5, 10**3))
+    next(folder.glob("sub-05/func/*")).write_bytes(gzip.compress(header.binaryblock + bytes(99)))
+    return ["group", "--target", "score"]
+
+
+def unpacks_to_gigabytes(folder):
+    with zipfile.ZipFile(folder / "model.npz", "w") as archive:
+        archive.writestr("weights.npy", b"")
+        archive.infolist()[0].file_size = 10**10
+    return ["participant", "--model", "model.npz"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "code", "words"),
+    [
+        (claims_terabytes, 65, "The limit is 200,000,000"),
+        (unpacks_to_gigabytes, 65, "more than 4 GB"),
+        (lambda folder: ["group", "--target", "score", "--permutations", str(10**12)], 64, "1,000,000"),
+        (lambda folder: ["group", "--target", "score", "--folds", str(10**12)], 64, "--folds"),
+    ],
+)
+def test_input_past_a_limit_is_refused_within_caps_on_time_and_memory(folder, tmp_path, spoil, code, words):
+    resource = pytest.importorskip("resource")
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    command = [sys.executable, "-m", "neuropvs", folder, tmp_path / "out", *spoil(folder), "--n-jobs", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
+    assert done.returncode == code and words in done.stderr, done.stderr

@@ -95,6 +95,13 @@ def test_a_forest_cannot_read_a_covariate_back_from_lesion_regions(tmp_path, cli
     assert read_tsv(analyse(cli, tmp_path, *options) / "performance.tsv")["r"][0] < 0.2
 
 
+def test_equal_rows_of_lesion_loads_stay_in_one_family(tmp_path):
+    table = region_table(tmp_path, 30, anatomy.REGION_NAMES[:3], lambda X, e: e)
+    table.iloc[:, 1:4] = np.tile(np.eye(3), (10, 1)) * np.repeat(np.arange(1, 6), 6)[:, None]
+    cohort = load_cohort(tmp_path, region_table=save_table(table, tmp_path / "regions.tsv"), target="y")
+    assert len(cohort.table) == 30 and len(set(cohort.families)) == 15
+
+
 def test_a_region_cannot_be_the_target(tmp_path):
     region_table(tmp_path, 30, anatomy.REGION_NAMES[:3], lambda X, e: e)
     with pytest.raises(UsageError, match="predict itself"):
