@@ -17,8 +17,13 @@ N_FILES = 200
 
 def fastest(read, paths):
     """Seconds a file, on one thread or on all, and the matrix."""
-    serial, matrix = timed(lambda: np.array([read(path) for path in paths]), 3)
-    return min(serial, timed(lambda: np.array(list(map_threads(read, paths))), 3)[0]) / len(paths), matrix
+    matrix = np.empty((len(paths), len(read(paths[0]))), dtype=np.float32)
+
+    def fill(row):
+        matrix[row] = read(paths[row])
+
+    seconds = [timed(lambda each=each: list(each(fill, range(len(paths)))), 3)[0] for each in (map, map_threads)]
+    return min(seconds) / len(paths), matrix
 
 
 def compare(job, size, peer_name, peer, paths, target, part=N_FILES, mask=slice(None)):

@@ -32,7 +32,7 @@ def measure(seed: int, n_rows: int = 2992, n_regions: int = 167) -> Iterable[Row
     X, y = regional_data(n_rows, seed, n_regions)
     X = X / X.std(axis=0, ddof=1)
     first_run = permutation_selection(X, y, MIXTURE, PENALTY, runs=1, seed=seed).features
-    seconds, _ = timed(lambda: permutation_selection(X, y, MIXTURE, PENALTY, RUNS, PERMUTATIONS, seed=seed))
+    seconds, _ = timed(lambda: permutation_selection(X, y, MIXTURE, PENALTY, RUNS, PERMUTATIONS, seed=seed), repeats=3)
     searching, _ = timed(lambda: permutation_selection(X, y, MIXTURE, None, RUNS, PERMUTATIONS, seed=seed))
 
     draws = Draws(n_rows, 10, None, None, seed)
