@@ -153,4 +153,5 @@ def fit_ridge(prior: Prior, splits: Splits, y: np.ndarray, belief: np.ndarray) -
             if step >= 6 and step % (2 if step < 20 else 10) == 0:
                 for field, value in zip(ridge, bases[fold].solve(belief[fold]), strict=True):
                     field[fold] = value
-    return ridge
+    # The same holds for the duals: a trace of the intercept in them would put the features' means into the weights.
+    return ridge._replace(duals=splits.residual(ridge.duals) * splits.train)

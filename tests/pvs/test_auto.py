@@ -206,3 +206,12 @@ def test_it_is_cheap_for_maps_but_not_for_very_long_tables():
 @parametrize_with_checks([PVS("auto")])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_float32_features_in_mixed_units_give_the_float64_result():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(600, 100)) + rng.normal(size=(600, 1))
+    X = ((Z + 15) * np.append(np.full(90, 0.15), np.geomspace(100, 5000, 10))).astype(np.float32)
+    y = Z @ rng.normal(size=100) + 5 * rng.normal(size=600)
+    single, double = (cross_validate_pvs(data, y, methods=BOTH).predictions["pvsAuto"] for data in (X, X.astype(float)))
+    np.testing.assert_allclose(single, double, atol=0.05 * y.std())

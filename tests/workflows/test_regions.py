@@ -215,7 +215,9 @@ def test_age_from_fcon1000(real_data, tmp_path, cli):
     options = ["--region-table", "fcon1000.csv", "--target", "age", *QUICK, "--analysis", "pvs"]
     assert "1 duplicate" in cli(real_data / "fcon1000", tmp_path, "group", *options)
     assert 0.75 < read_tsv(tmp_path / "group/age/regions/performance.tsv").set_index("method")["r"]["elasticNet"] < 0.9
-    assert read_tsv(tmp_path / "group/age/pvs/performance.tsv").set_index("method")["r2"]["pvsB"] > 0.6
+    assert (
+        read_tsv(tmp_path / "group/age/pvs/performance.tsv").set_index("method")["r2"][["pvsB", "pvsAuto"]].min() > 0.6
+    )
     assert len(read_tsv(tmp_path / "group/age/pvs/weights.tsv")) == 167
 
 
