@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from neuropvs.algorithms.comparison import INTERACTIVE
 from neuropvs.errors import DataError
-from neuropvs.evaluation.covariates import Adjustment, has_unseen_level
+from neuropvs.evaluation.covariates import Adjustment, centre_within, has_unseen_level
 from neuropvs.evaluation.folds import Fold, label_codes, split_train_test
 from neuropvs.evaluation.targets import Target, check_residual
 
@@ -81,10 +80,6 @@ class Prepared:
     def regions_for(self, algorithm: str) -> tuple[np.ndarray, np.ndarray]:
         """The training and the test rows."""
         return (self.X_train_tied, self.X_test_tied) if algorithm in INTERACTIVE else (self.X_train, self.X_test)
-
-
-def centre_within(values: np.ndarray, sites: Any) -> np.ndarray:
-    return values - pd.DataFrame(values).groupby(np.asarray(sites)).transform("mean").to_numpy().reshape(values.shape)
 
 
 def _keeping_ties(raw: np.ndarray, split: Fold, adjusted: Sequence[np.ndarray]) -> list[np.ndarray]:

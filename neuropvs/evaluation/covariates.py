@@ -69,3 +69,8 @@ class Adjustment:
 def has_unseen_level(covariates: np.ndarray, train: np.ndarray) -> np.ndarray:
     """The rows with a level that no training row has. Its effect would stay in both their score and their target."""
     return (covariates[:, ~covariates[train].any(axis=0)] != 0).any(axis=1)
+
+
+def centre_within(values: np.ndarray, sites: Any) -> np.ndarray:
+    """Each row less its site's mean."""
+    return values - pd.DataFrame(values).groupby(np.asarray(sites)).transform("mean").to_numpy().reshape(values.shape)

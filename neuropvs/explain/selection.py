@@ -8,6 +8,7 @@ import pandas as pd
 
 from neuropvs.algorithms.elastic_problem import Sums, check_regression, check_settings
 from neuropvs.errors import DataError, UsageError
+from neuropvs.evaluation.covariates import centre_within
 from neuropvs.evaluation.folds import Fold, label_codes, make_folds
 from neuropvs.evaluation.permutations import Exchangeability
 from neuropvs.runtime.tasks import run_tasks
@@ -73,7 +74,7 @@ def permutation_selection(
         raise UsageError(f"runs and permutations must be at least 1, not {runs} and {permutations}.")
     values, target = check_regression(X, y)
     draws = Draws(len(target), folds, groups, sites, seed)
-    centred = _centre_within(np.column_stack([values, target]), draws.sites)
+    centred = _without_sites(np.column_stack([values, target]), draws.sites)
     if not (centred[:, -1].any() and centred[:, :-1].any()):
         raise DataError("y and at least one feature must vary, within sites if there are any. Check the columns.")
     result = select_with_draws(centred[:, :-1], centred[:, -1], mixture, penalty, runs, permutations, draws)
@@ -126,10 +127,9 @@ def _path_steps(X: np.ndarray) -> np.ndarray:
     return np.geomspace(1, 0.01 if len(X) < X.shape[1] else 1e-4, 100)
 
 
-def _centre_within(values: np.ndarray, sites: np.ndarray | None) -> np.ndarray:
+def _without_sites(values: np.ndarray, sites: np.ndarray | None) -> np.ndarray:
     """Remove each site's mean. What is constant within sites becomes exactly 0."""
-    by_site = pd.DataFrame(values).groupby(np.zeros(len(values)) if sites is None else sites)
-    centred = values - by_site.transform("mean").to_numpy()
+    centred = centre_within(values, np.zeros(len(values)) if sites is None else sites)
     # Earlier adjustment can leave rounding noise in such a column, which scaling would turn into a feature.
     return centred * (np.abs(centred).max(axis=0) > 1e-12 * np.abs(values).max(axis=0))
 

@@ -12,12 +12,13 @@ import pandas as pd
 from neuropvs.algorithms import comparison
 from neuropvs.algorithms.comparison import Training
 from neuropvs.algorithms.fitted import Tuned
-from neuropvs.algorithms.preparation import Prepared, centre_within, prepare, split_rows
+from neuropvs.algorithms.preparation import Prepared, prepare, split_rows
 from neuropvs.algorithms.search import paper_search_cost
 from neuropvs.anatomy import Atlas
 from neuropvs.brain import Space
 from neuropvs.cohort.sample import Cohort
 from neuropvs.errors import UsageError, listing
+from neuropvs.evaluation.covariates import centre_within
 from neuropvs.evaluation.folds import Fold, make_folds
 from neuropvs.evaluation.held_out import assess_held_out
 from neuropvs.evaluation.performance import Assessment, auc, r_squared
