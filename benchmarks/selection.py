@@ -47,13 +47,13 @@ def measure(seed: int, n_rows: int = 2992, n_regions: int = 167) -> Iterable[Row
     yield Row(
         "Permutation selection, 26,000 fits",
         f"{n_rows:,} x {n_regions}",
-        "scikit-learn loop",
-        plain * RUNS,
+        "scikit-learn loop, sharing each fold's Gram matrix",
+        shared * RUNS,
         seconds,
         20,
         f"The peer, with random coordinate order and no input checks, was timed on 1 of {RUNS} runs and scaled. "
-        f"A loop that also shares each fold's Gram matrix takes {shared * RUNS:.3g} s "
-        f"({shared * RUNS / seconds:.1f}x). Coefficients agree to "
+        f"A plain loop takes {plain * RUNS:.3g} s "
+        f"({plain * RUNS / seconds:.1f}x). Coefficients agree to "
         f"{np.abs(ours - coefficients[:, 0].mean(axis=0)).max():.0e}. With the penalty search: {searching:.3g} s.",
     )
 
