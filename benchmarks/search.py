@@ -1,4 +1,5 @@
-"""Test R² of the default search less that of an exhaustive one over the paper's grids, thinned.
+"""Test R² of the default search less that of a rival: an exhaustive search over the paper's grids, thinned, or
+RandomizedSearchCV.
 
 The exhaustive search scores every candidate on all ten folds, with no early stopping. It keeps every cost and width,
 every min_n and all of the 3,000 boosters that are able to learn; --levels thins the margins and mtry. Real data is
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import regional_data, with_noise
+from randomized import randomized_search
 
 from neuropvs.algorithms import search
 from neuropvs.algorithms.boosting import fit_xgboost, paper_candidates, staged_errors, tune_xgboost
@@ -96,19 +98,23 @@ def compare(options: argparse.Namespace) -> Iterator[dict[str, object]]:
             training = X[train], y[train], make_folds(len(train), seed=seed)
             for algorithm in options.algorithms:
                 tune, exhaustive = ALGORITHMS[algorithm]
-                start = time.process_time()
+                start = time.perf_counter()
                 fast = tune(*training, "fast", seed).model
-                middle = time.process_time()
-                full = exhaustive(*training, options.levels, seed)
-                seconds = {"default_cpu": middle - start, "exhaustive_cpu": time.process_time() - middle}
+                middle = time.perf_counter()
+                if options.rival == "exhaustive":
+                    full = exhaustive(*training, options.levels, seed)
+                else:
+                    full = randomized_search(algorithm, *training, seed)
+                seconds = {"default_seconds": middle - start, "rival_seconds": time.perf_counter() - middle}
                 r2 = [1 - np.mean((model.predict(X[test]) - y[test]) ** 2) / y[test].var() for model in (fast, full)]
                 print(f"seed {seed} {name} {algorithm}: R² {r2[0]:.4f} against {r2[1]:.4f}", flush=True)
-                yield {"data": name, "algorithm": algorithm, "default": r2[0], "exhaustive": r2[1], **seconds}
+                yield {"data": name, "algorithm": algorithm, "default": r2[0], "rival": r2[1], **seconds}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--rival", choices=["exhaustive", "randomized"], default="exhaustive")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rows", type=int, default=600, help="simulated training rows")
     parser.add_argument("--features", type=int, default=30, help="simulated regions")
@@ -117,6 +123,6 @@ if __name__ == "__main__":
     names = ["additive", "interaction", "fcon1000"]
     parser.add_argument("--data", nargs="+", choices=names, default=names)
     runs = pd.DataFrame(compare(parser.parse_args()))
-    groups = runs.assign(gap=runs.default - runs.exhaustive).groupby(["data", "algorithm"], sort=False)
+    groups = runs.assign(gap=runs.default - runs.rival).groupby(["data", "algorithm"], sort=False)
     summary = groups.mean().assign(gap_se=groups.gap.sem(), worst_gap=groups.gap.min())
     print(summary.assign(met=summary.gap >= TARGET).round(4).to_string())

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neuropvs.algorithms.elastic_solver import solve
-from neuropvs.errors import DataError, UsageError
+from neuropvs.errors import UsageError
 
 
 def check_settings(mixture: float | None, penalty: float | None) -> None:
@@ -21,18 +21,6 @@ def check_settings(mixture: float | None, penalty: float | None) -> None:
         raise UsageError(f"mixture must be a number from 0 (ridge) to 1 (lasso), not {mixture!r}.")
     if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty < np.inf):
         raise UsageError(f"penalty must be a finite number of 0 or more, not {penalty!r}.")
-
-
-def check_regression(X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """X and y in double precision, if a linear model can be tested on them."""
-    X, y = np.asarray(X, dtype=np.float64), np.asarray(y, dtype=np.float64)
-    if X.ndim != 2 or 0 in X.shape or y.shape != X.shape[:1]:
-        raise DataError(f"X must be rows by features and y one value a row, not {X.shape} and {y.shape}.")
-    if not (np.isfinite(X).all() and np.isfinite(y).all()):
-        raise DataError("X or y holds missing or infinite values. Drop or fill those rows first.")
-    if np.ptp(y) == 0:
-        raise DataError("y has the same value in every row, so there is nothing to predict. Check the target column.")
-    return X, y
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import stdtr
 
-from neuropvs.algorithms.elastic_problem import check_regression
 from neuropvs.association import associate, benjamini_hochberg, bonferroni
 from neuropvs.errors import DataError
 from neuropvs.evaluation.folds import label_codes
 from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.evaluation.targets import check_regression
 from neuropvs.runtime.tasks import run_tasks
 
 RANK_TOLERANCE = 1e-7  # of the largest singular value

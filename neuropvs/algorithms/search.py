@@ -9,6 +9,7 @@ import pandas as pd
 from neuropvs.algorithms.fitted import Search, Tuned
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.evaluation.folds import Fold
+from neuropvs.evaluation.targets import check_regression
 
 N_TREES = 500
 FOREST_MIN_N = (2, 2000)
@@ -29,11 +30,7 @@ def checked(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search) -> 
     """X and y as contiguous float64. The kernels check no bounds, so nothing malformed may reach them."""
     if search not in get_args(Search):
         raise UsageError(f"Unknown search {search!r}. Choose from: {listing(get_args(Search))}.")
-    X, y = np.ascontiguousarray(X, dtype=float), np.ascontiguousarray(y, dtype=float)
-    if X.ndim != 2 or 0 in X.shape or y.shape != X.shape[:1]:
-        raise DataError(f"X must be rows by features with one y per row, but the shapes are {X.shape} and {y.shape}.")
-    if not (np.isfinite(X).all() and np.isfinite(y).all()):
-        raise DataError("X or y holds missing or infinite values. Drop or fill them before tuning.")
+    X, y = check_regression(X, y)
     parts = [part for fold in folds for part in fold]
     if len(folds) < 2 or any(len(part) == 0 or part.min() < 0 or part.max() >= len(y) for part in parts):
         raise DataError(f"Tuning needs at least 2 folds, each with training and test rows among the {len(y)} given.")

@@ -70,11 +70,6 @@ def _volume_weights(old: Voxels, new: Voxels) -> sparse.csr_array:
     return sparse.vstack(blocks, format="csr")
 
 
-def _region_weights(source: Space, target: Space) -> sparse.csr_array:
-    old, new = (np.concatenate([getattr(part, "names", ()) for part in space.parts]) for space in (source, target))
-    return sparse.csr_array(new[:, None] == old[source.positions])
-
-
 def _kind(space: Space) -> str:
     kinds = {type(part) for part in space.parts}
     return "regions" if Regions in kinds else "surfaces" if Surface in kinds else "volumes"
@@ -96,7 +91,7 @@ def _weights(source: Space, target: Space) -> sparse.csr_array:
             "Give maps of the same kind."
         )
     if _kind(source) == "regions":
-        return _region_weights(source, target)
+        return sparse.csr_array(np.array(target.region_names)[:, None] == source.region_names)
     if _kind(source) == "volumes" and not same_template(source.name, target.name):
         raise DataError(
             f"Volumes in the space {source.name} cannot be carried to {target.name} by their affines. "

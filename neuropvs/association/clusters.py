@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from neuropvs.association.graph import edges_of, feature_sizes, per_feature
+from neuropvs.association.graph import feature_sizes, per_feature
+from neuropvs.evaluation.neighbours import edges_of
 
 
 def find_clusters(

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from neuropvs.errors import DataError
+from neuropvs.evaluation.neighbours import edges_of
 
 
 def per_feature(values: Any, n_features: int, name: str, dtype: type) -> np.ndarray:
@@ -24,17 +24,6 @@ def feature_sizes(sizes: Any, n_features: int) -> np.ndarray:
     return checked
 
 
-def edges_of(adjacency: Any, n_features: int) -> sparse.csr_array:
-    """A Boolean matrix that is true wherever `adjacency` is not zero."""
-    edges = sparse.csr_array(adjacency, dtype=bool)
-    if edges.shape != (n_features, n_features):
-        raise DataError(
-            f"adjacency must have a row and a column for each of {n_features} features, but has shape {edges.shape}. "
-            "Build it for the same features as the data."
-        )
-    return edges
-
-
 class Graph:
     """Neighbours in the compressed-row layout that the TFCE kernels read.
 
@@ -43,7 +32,6 @@ class Graph:
 
     def __init__(self, n_features: int, adjacency: Any, sizes: Any = None, on_surface: Any = None) -> None:
         edges = edges_of(adjacency, n_features)
-        edges = edges + edges.T
         edges.sort_indices()
         # Unsigned indices spare the kernels a check for negative ones.
         self.starts = edges.indptr.astype(np.uint32)

@@ -135,6 +135,12 @@ class Space:
         """Where each element lies in the full layout."""
         return np.arange(self.full_size) if self.kept is None else self.kept
 
+    @property
+    def region_names(self) -> list[str]:
+        """The name of each kept element of a Space of regions."""
+        names = [name for part in self.parts if isinstance(part, Regions) for name in part.names]
+        return [names[position] for position in self.positions]
+
     def spans(self) -> Iterator[tuple[Part, slice]]:
         """Each part with its stretch of the full layout."""
         start = 0

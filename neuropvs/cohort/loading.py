@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from neuropvs.brain import Space
 from neuropvs.cohort.dependence import families_of, find_copies
 from neuropvs.cohort.identity import label_of
 from neuropvs.cohort.maps import Maps
@@ -19,24 +20,33 @@ from neuropvs.cohort.phenotype import KeyedTable, NoIDError, Phenotype, default_
 from neuropvs.cohort.region_tables import RegionTables
 from neuropvs.cohort.sample import Cohort, Sample
 from neuropvs.cohort.selection import Columns, Selection, locate
+from neuropvs.cohort.visits import identity_table
 from neuropvs.errors import DataError, MissingInputError, UsageError, listing
 from neuropvs.formats.tables import column_key
 
 log = logging.getLogger(__name__)
 
+BrainData = Maps | RegionTables
 FAMILY_COLUMNS = ("family_id", "rel_family_id", "ab_g_stc__design_id__fam")
 
 
-def open_brain_data(root: Path, selection: Selection, columns: Columns, work_dir: Path | None) -> Maps | RegionTables:
+def open_brain_data(
+    root: Path, selection: Selection, columns: Columns, work_dir: Path | None, **model_spaces: Space | None
+) -> BrainData:
+    """`model_spaces` are those that `Maps` takes."""
     if not root.is_dir():
         raise MissingInputError(
             f"INPUT must be a folder, but {root} {'is a file' if root.exists() else 'does not exist'}."
         )
-    return RegionTables(root, selection, columns) if selection.region_table else Maps(root, selection, work_dir)
+    return (
+        RegionTables(root, selection, columns)
+        if selection.region_table
+        else Maps(root, selection, work_dir, **model_spaces)
+    )
 
 
 def open_phenotype(
-    root: Path, brain: Maps | RegionTables, selection: Selection, columns: Columns, wanted: Sequence[str]
+    root: Path, brain: BrainData, selection: Selection, columns: Columns, wanted: Sequence[str]
 ) -> Phenotype:
     """The named tables or else the default ones, and a region table if it holds behaviour too."""
     regional = {table.text.path.resolve(): table for table in brain.tables} if isinstance(brain, RegionTables) else {}
@@ -67,7 +77,7 @@ class Source:
     """Brain data with the columns that an analysis uses. Tables are checked here, before any map is read."""
 
     def __init__(
-        self, root: Path, selection: Selection, columns: Columns, outcomes: Sequence[str], brain: Maps | RegionTables
+        self, root: Path, selection: Selection, columns: Columns, outcomes: Sequence[str], brain: BrainData
     ) -> None:
         self.selection, self.brain = selection, brain
         self.site = columns.site
@@ -93,9 +103,7 @@ class Source:
         phenotype.check_any_row()
 
         self.family = columns.family or next(filter(phenotype.has, FAMILY_COLUMNS), None)
-        table: dict[str, Any] = {"participant_id": [visit.participant for visit in brain.visits]}
-        if any(visit.session for visit in brain.visits):
-            table["session_id"] = [f"ses-{visit.session}" if visit.session else None for visit in brain.visits]
+        table: dict[str, Any] = dict(identity_table(brain.visits))
         self.identity = list(table)
         for column, read in ((self.site, phenotype.labels), (self.family, phenotype.families)):
             table |= {column: read(column)} if column and column not in table else {}

@@ -67,15 +67,21 @@ def _read_and_apply(visit: Visit, reader: Reader, function: Callable[..., Any], 
 class Maps:
     """The visits that a selection finds. No file is opened until a Space or values are asked for.
 
-    `work_dir` keeps what was read.
+    work_dir : keeps what was read
+    onto : a model's Space, to which every map is carried
+    inside : a model's mask, for when the user gives none
     """
 
-    onto: Space | None = None  # a model's Space, to which every map is carried
-    inside: Space | None = None  # a model's mask, for when the user gives none
-
-    def __init__(self, root: Path, selection: Selection, work_dir: Path | None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        selection: Selection,
+        work_dir: Path | None,
+        onto: Space | None = None,
+        inside: Space | None = None,
+    ) -> None:
         root = root.absolute()  # Workers of a cluster have their own current folder.
-        self.selection, self.work_dir = selection, work_dir
+        self.selection, self.work_dir, self.onto, self.inside = selection, work_dir, onto, inside
         self.mask = [locate(path, root) for path in selection.mask]
         if selection.maps and (selection.task or selection.contrast or selection.filter):
             raise UsageError(
@@ -132,12 +138,9 @@ class Maps:
         if self.selection.resample and self.selection.resample != self.file_space.mesh:
             steps.append(anatomy.Resampler(self.file_space, self.selection.resample))
         space = steps[-1].space if steps else self.file_space
-        if self.onto is not None and (space, space.name, space.mesh) != (
-            self.onto.full,
-            self.onto.name,
-            self.onto.mesh,
-        ):
-            steps.append(anatomy.resampler_between(space, self.onto))
+        onto = self.onto
+        if onto is not None and (space, space.name, space.mesh) != (onto.full, onto.name, onto.mesh):
+            steps.append(anatomy.resampler_between(space, onto))
         return steps
 
     @property

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pandas as pd
+
 from neuropvs.cohort.identity import Roster, label_of, natural_order, session_key
 from neuropvs.errors import DataError, NoMatchError, listing
 
@@ -30,6 +32,14 @@ class Visit:
     @property
     def paths(self) -> list[str]:
         return [path for run in self.runs for path in run.values()]
+
+
+def identity_table(visits: Sequence[Visit]) -> pd.DataFrame:
+    """participant_id and, if any visit has a name, session_id."""
+    table = pd.DataFrame({"participant_id": [visit.participant for visit in visits]})
+    if any(visit.session for visit in visits):
+        table["session_id"] = [f"ses-{visit.session}" if visit.session else None for visit in visits]
+    return table
 
 
 def choose_visits(visits: Sequence[Visit], participants: Sequence[str], sessions: Sequence[str]) -> list[Visit]:

@@ -1,7 +1,7 @@
 """Metrics of held-out predictions, with family bootstrap intervals and paired differences."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -26,6 +26,9 @@ class Assessment:
         """By method: whether r is so high that no permutation test is needed."""
         table = self.performance.set_index("method")
         return table["r"] > STANDARD_ERRORS_FOR_SIGNAL * table["r_se"]
+
+    def with_columns(self, **columns: Any) -> "Assessment":
+        return replace(self, performance=self.performance.assign(**columns))
 
     def with_claims(self, signal: pd.Series, p: pd.Series) -> "Assessment":
         """Add which methods found signal. Two methods differ only if one did and their interval excludes zero."""
@@ -63,6 +66,17 @@ def auc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = Non
         pairs += cases.sum(axis=-1) * controls.sum(axis=-1)
     with np.errstate(invalid="ignore"):
         return won / pairs
+
+
+def covariate_performance(
+    fitted: np.ndarray, observed: np.ndarray, labels: np.ndarray | None, strata: Any = None, scores: Any = None
+) -> dict[str, float]:
+    """What the covariates alone achieve, as columns of a performance table. AUC uses `scores` when given."""
+    columns = {"covariates_r2": r_squared(fitted, observed)}
+    if labels is not None:
+        ranked = (fitted if scores is None else scores).round(9)  # so that rounding breaks no tie
+        columns["covariates_auc"] = float(auc(ranked, labels, strata=strata))
+    return columns
 
 
 def _summands(observed: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -133,9 +147,8 @@ def assess(
 ) -> Assessment:
     """Score each method's predictions, resampling whole families.
 
-    r and AUC use `scores` when given. `labels` (0/1) adds AUC, within `strata` if given.
-    A method with several columns of predictions is
-    that many models and gets their median metric; with no column, its metrics are missing.
+    r and AUC use `scores` when given. `labels` (0/1) adds AUC, within `strata` if given. A method with several
+    columns of predictions is that many models and gets their median metric; with none, its metrics are missing.
     """
     families = label_codes(groups, len(observed))
     columns = {method: np.column_stack([values]) for method, values in predictions.items()}

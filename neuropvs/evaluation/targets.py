@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from neuropvs.errors import DataError, listing
 from neuropvs.evaluation.covariates import Adjustment
@@ -40,6 +41,18 @@ def column_target(name: str, column: Any, n_rows: int) -> Target:
     if not numeric:
         raise DataError(f"The target {name!r} must be numeric or have two values, but it has {listing(distinct)}.")
     return Target(name, lambda train: series.to_numpy(dtype=float))
+
+
+def check_regression(X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """X and y as contiguous float64, if a model can be fitted to them."""
+    X, y = np.asarray(X, dtype=float, order="C"), np.asarray(y, dtype=float, order="C")
+    if X.ndim != 2 or 0 in X.shape or y.shape != X.shape[:1]:
+        raise DataError(f"X must be rows by features and y one value a row, not {X.shape} and {y.shape}.")
+    if not (np.isfinite(X).all() and np.isfinite(y).all()):
+        raise DataError("X or y holds missing or infinite values. Drop or fill those rows first.")
+    if np.ptp(y) == 0:
+        raise DataError("y has the same value in every row, so there is nothing to predict. Check the target column.")
+    return X, y
 
 
 def check_residual(name: str, values: np.ndarray, adjustment: Adjustment) -> None:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from neuropvs.algorithms.elastic_problem import Sums, check_regression, check_settings
+from neuropvs.algorithms.elastic_problem import Sums, check_settings
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.covariates import centre_within
 from neuropvs.evaluation.folds import Fold, label_codes, make_folds
 from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.evaluation.targets import check_regression
 from neuropvs.runtime.tasks import run_tasks
 
 TIE = 1e-5  # a permutation that changes nothing must tie with the target, whatever the rounding

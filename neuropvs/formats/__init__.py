@@ -105,5 +105,4 @@ def write_map(brain_map: BrainMap, path: str | os.PathLike[str]) -> list[Path]:
 def _write_regions(brain_map: BrainMap, path: Path) -> None:
     from neuropvs.formats.tables import write_table
 
-    names = [name for part in brain_map.space.parts for name in getattr(part, "names", ())]
-    write_table({"region": names, "value": brain_map.values}, path)
+    write_table({"region": brain_map.space.region_names, "value": brain_map.values}, path)

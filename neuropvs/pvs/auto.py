@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neuropvs.pvs.auto_pooling import MOST_FEATURES, MOST_POOLED_VALUES, Scale, checked_adjacency, pooled_scales
+from neuropvs.pvs.auto_pooling import MOST_FEATURES, MOST_POOLED_VALUES, Scale, pooled_scales
 from neuropvs.pvs.auto_ridge import (
     MAX_STEPS,
     SIGNAL_TO_NOISE,
@@ -115,9 +115,7 @@ class AutoSolver:
 
     @cached_property
     def scales(self) -> list[Scale]:
-        if self.adjacency is None:
-            return []
-        return pooled_scales(self.Z, checked_adjacency(self.adjacency, self.Z.n_features))
+        return [] if self.adjacency is None else pooled_scales(self.Z, self.adjacency)
 
     @cached_property
     def _batches(self) -> list[tuple[slice, Splits]]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import as_blocks
+from neuropvs.evaluation.neighbours import edges_of
 from neuropvs.pvs.standardised import Standardised
 from neuropvs.runtime.kernels import kernel
 
@@ -21,17 +21,6 @@ class Scale(NamedTuple):
     matrix: Standardised
     pools: sparse.csr_array  # (features of the scale before, features of this one)
     smooth: bool  # whether the pools overlap and fade out
-
-
-def checked_adjacency(adjacency: Any, n_features: int) -> sparse.csr_array:
-    """Which features are neighbours, as a symmetric matrix of ones."""
-    if np.shape(adjacency) != (n_features, n_features):
-        raise DataError(
-            f"adjacency must be {n_features} by {n_features}, a row and a column for each feature, "
-            f"but its shape is {np.shape(adjacency)}."
-        )
-    touching = sparse.csr_array(adjacency) != 0
-    return (touching + touching.T).astype(np.float32)
 
 
 @kernel
@@ -82,9 +71,10 @@ def _pooled(Z: Standardised, pools: sparse.csr_array) -> Standardised:
     return Standardised(as_blocks(values.T), Z.design[:, 1:], [adjustment.train for adjustment in Z.adjustments])
 
 
-def pooled_scales(Z: Standardised, graph: sparse.csr_array) -> list[Scale]:
+def pooled_scales(Z: Standardised, adjacency: Any) -> list[Scale]:
     """Plain pools if the features are many and memory allows, then smooth patches of two sizes. Each pools the last."""
     scales: list[Scale] = []
+    graph = edges_of(adjacency, Z.n_features).astype(np.float32)
     pools = sparse.eye_array(Z.n_features, dtype=np.float32, format="csr")
     while sum(scale.smooth for scale in scales) < N_PATCH_SCALES:
         members, coarser = _coarsen(graph)

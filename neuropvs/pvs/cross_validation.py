@@ -11,9 +11,9 @@ import pandas as pd
 
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.blocks import as_blocks
-from neuropvs.evaluation.covariates import covariate_matrix, has_unseen_level
-from neuropvs.evaluation.folds import Fold, label_codes, make_folds, site_folds
-from neuropvs.evaluation.performance import Assessment, assess, auc, correlation, r_squared
+from neuropvs.evaluation.covariates import centre_within, covariate_matrix, has_unseen_level
+from neuropvs.evaluation.folds import label_codes, make_folds, site_folds
+from neuropvs.evaluation.performance import Assessment, assess, correlation, covariate_performance
 from neuropvs.evaluation.permutations import Exchangeability
 from neuropvs.evaluation.significance import ALPHA, permutation_p
 from neuropvs.evaluation.targets import Target, check_residual, check_same_order, column_target
@@ -26,6 +26,7 @@ from neuropvs.runtime.tasks import run_batches
 log = logging.getLogger(__name__)
 
 BOOTSTRAP_DRAWS = 1000
+FEWEST_TO_TRAIN_ON = 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class CrossValidation:
         return self._table([result.assessment.comparisons for result in self.targets.values()])
 
 
-class Validation:
+class CrossValidator:
     """One matrix, design and set of folds, for any number of targets. The last fit takes all participants."""
 
     def __init__(
@@ -99,7 +100,8 @@ class Validation:
         self.folds = (
             site_folds(sites, self.families) if self.within_sites else make_folds(n, folds, self.families, sites, seed)
         )
-        self._check_training(self.folds)
+        if (smallest := min(len(fold.train) for fold in self.folds)) < FEWEST_TO_TRAIN_ON:
+            raise DataError(f"A fold has only {smallest} participants to train on. Check the family and site columns.")
         self.Z = Standardised(matrix, design, [*(fold.train for fold in self.folds), np.arange(n)])
         self.scorer = Scorer(self.Z, solver, self.families, adjacency, seed)
         self.fold_of = np.empty(n, dtype=int)
@@ -119,18 +121,10 @@ class Validation:
                 n - self.scored.sum(),
             )
 
-    def _check_training(self, folds: Sequence[Fold]) -> None:
-        smallest = min(len(fold.train) for fold in folds)
-        if smallest < 5:
-            raise DataError(f"A fold has only {smallest} participants to train on. Check the family and site columns.")
-
     def _held_out(self, values: np.ndarray) -> np.ndarray:
         """Each row's value from the fold that held it out: (..., n_folds, n_rows) to (..., n_rows)."""
         pooled = values[..., self.fold_of, np.arange(self.n_rows)]
-        if self.within_sites:
-            for fold in self.folds:
-                pooled[..., fold.test] -= pooled[..., fold.test].mean(axis=-1, keepdims=True)
-        return pooled
+        return centre_within(pooled.T, self.fold_of).T if self.within_sites else pooled
 
     def _training_mean(self, values: np.ndarray) -> np.ndarray:
         return (values * self.Z.in_train).sum(axis=-1, keepdims=True) / self.Z.n_train[:, None]
@@ -197,16 +191,12 @@ class Validation:
         assessment = self._with_claims(assessment, y, tested, methods[tested])
         if self.Z.adjustments[-1].rank > 1:
             fitted = y - self.Z.residual(y)
-            assessment.performance["covariates_r2"] = r_squared(
-                self._held_out(fitted)[scored], self._held_out(y)[scored]
-            )
-            if labels is not None:
-                assessment.performance["covariates_auc"] = auc(
-                    self._standardised(fitted)[scored].round(9), labels, strata=strata
-                )
+            predicted, actual = self._held_out(np.array([fitted, y]))[:, scored]
+            alone = covariate_performance(predicted, actual, labels, strata, self._standardised(fitted)[scored])
+            assessment = assessment.with_columns(**alone)
         rows = {"participant_id": ids, "fold": self.fold_of + 1, "observed": observed}
         fraction = float(fits[tested].signal_fraction[-1])
-        assessment.performance["signal_fraction"] = fraction
+        assessment = assessment.with_columns(signal_fraction=fraction)
         tables = pd.DataFrame(rows | predictions), pd.DataFrame(rows | scores)
         return TargetResult(target, assessment, *tables, fraction, tested, self._final(y, fits))
 
@@ -225,8 +215,8 @@ def _fit(ys: np.ndarray, scorer: Scorer, methods: list[Method]) -> list[list[Fit
     return scorer.fit(ys, methods)
 
 
-def _permuted_r(orders: np.ndarray, validation: Validation, y: np.ndarray, method: Method) -> np.ndarray:
-    return validation.permuted_r(y, method, orders)
+def _permuted_r(orders: np.ndarray, validator: CrossValidator, y: np.ndarray, method: Method) -> np.ndarray:
+    return validator.permuted_r(y, method, orders)
 
 
 def cross_validate_pvs(
@@ -262,6 +252,6 @@ def cross_validate_pvs(
         raise UsageError("Two targets have one name. Rename one.")
     n_rows = as_blocks(X).shape[0]
     targets = [column_target(str(name), column, n_rows) for name, column in table.items()]
-    validation = Validation(X, covariates, groups, sites, folds, cv, seed, solver, adjacency)
-    results = validation.run(targets, chosen, table.index)
+    validator = CrossValidator(X, covariates, groups, sites, folds, cv, seed, solver, adjacency)
+    results = validator.run(targets, chosen, table.index)
     return CrossValidation({result.target.name: result for result in results})

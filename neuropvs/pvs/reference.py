@@ -173,11 +173,6 @@ def _chosen_rank(rank: int | None, n_families: int, n_features: int) -> int:
     return min(rank or DEFAULT_RANK_LIMIT, limit, fitting, n_features)
 
 
-def feature_sds(Z: Standardised) -> np.ndarray:
-    """(n_folds, n_features): the SD of what the covariates leave, and 0 where they leave nothing."""
-    return np.divide(1, Z.inverse_scale, out=np.zeros(Z.inverse_scale.shape), where=Z.inverse_scale > 0)
-
-
 def build_reference(
     X: Any, covariates: Any = None, sites: Any = None, rank: int | None = None, seed: int = 0, *, groups: Any = None
 ) -> Reference:
@@ -206,7 +201,7 @@ def build_reference(
         [vector**2 @ np.maximum(1 - own / value, 0) ** 2 for value, vector in zip(values, vectors.T, strict=True)]
     )
 
-    n_varying, df, sds = int(Z.n_varying[0]), int(Z.degrees_of_freedom[0]), feature_sds(Z)
+    n_varying, df, sds = int(Z.n_varying[0]), int(Z.degrees_of_freedom[0]), Z.sd
     left = n_varying - values.sum()
     return Reference(
         eigenvectors=eigenvectors,

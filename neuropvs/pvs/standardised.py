@@ -90,6 +90,11 @@ class Standardised:
         self.inverse_scale[:, span] = inverse
         return span.start, bool((np.abs(mean) * inverse).max() > LARGE_MEAN)
 
+    @property
+    def sd(self) -> np.ndarray:
+        """(n_folds, n_features): the SD of what the covariates leave, and 0 where they leave nothing."""
+        return np.divide(1, self.inverse_scale, out=np.zeros(self.inverse_scale.shape), where=self.inverse_scale > 0)
+
     def each_block(self, function: Callable[[slice, Any], Result], products_only: bool = False) -> Iterator[Result]:
         """Map over blocks whose columns may have been shifted, which removing the intercept undoes.
 

@@ -11,7 +11,6 @@ from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.covariates import covariate_matrix
 from neuropvs.evaluation.targets import check_residual, column_target
-from neuropvs.pvs.reference import feature_sds
 from neuropvs.pvs.standardised import Standardised
 
 FAR_TAIL = 30  # p underflows near z = 38
@@ -93,7 +92,7 @@ def summarise(X: Any, y: Any, covariates: Any = None, sites: Any = None) -> Summ
     values = column_target(name, y, n).values(everyone)
     Z = Standardised(matrix, covariate_matrix(covariates, n, sites), [everyone])
     check_residual(name, values, Z.adjustments[0])
-    residual, (sd,) = Z.adjustments[0].residual(values), feature_sds(Z)
+    residual, (sd,) = Z.adjustments[0].residual(values), Z.sd
     correlations = Z.to_features(residual[None] / (n * residual.std()))[0].astype(float).clip(-1, 1)
     correlations[sd == 0] = np.nan
     return Summary(correlations, n, int(Z.degrees_of_freedom[0]), sd, float(residual.std()), float(values.mean()))

@@ -112,13 +112,12 @@ class Saved:
         """By region: the pattern, weight and stability of a score, for one SD of each region that it uses."""
         try:
             with read_stored_file(self.folder / f"model-{method}.npz", "model") as (_, space, arrays):
-                sd = arrays["sd"]
-                names = np.array([name for part in space.parts for name in getattr(part, "names", ())])
+                spread = pd.Series(arrays["sd"], space.region_names)
         except NeuropvsError:
             raise NoPictureError(f"{self.place}/model-{method}.npz is missing or damaged.") from None
         if (table := self.table("weights")).empty:
             raise NoPictureError(f"{self.place}/weights.tsv is missing or empty.")
-        spread = pd.Series(sd, names[space.positions])[sd > 0]
+        spread = spread[spread > 0]
         table = table.set_index("region").reindex(spread.index)
         own = {name: table[f"{method}_{name}"] for name in ("pattern", "weight", "stability")}
         return pd.DataFrame(own | {"pattern": own["pattern"] / spread, "weight": own["weight"] * spread})

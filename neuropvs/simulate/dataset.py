@@ -1,6 +1,5 @@
 """Write a simulated cohort as a BIDS derivatives folder."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from neuropvs.anatomy import cortex_mask, standard_space
 from neuropvs.brain import BrainMap, Space
 from neuropvs.errors import CannotCreateError, UsageError
 from neuropvs.formats import EXTENSIONS, write_map
+from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import write_table
 from neuropvs.simulate.design import Design, Effects, Hemisphere
 from neuropvs.simulate.generate import Outcome, generate
@@ -68,7 +68,7 @@ def _write(values: np.ndarray, space: Space, name: str, stem: Path) -> list[Path
 
 
 def _write_json(content: dict[str, Any], path: Path) -> None:
-    path.write_text(json.dumps(content, indent=2, default=lambda number: number.item()) + "\n", encoding="utf-8")
+    path.write_text(json_text(content), encoding="utf-8")
 
 
 def _write_truth(outcome: Outcome, space: Space, design: Design, folder: Path) -> None:

@@ -17,7 +17,7 @@ from neuropvs.evaluation.significance import ALPHA
 from neuropvs.evaluation.targets import Target
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.sharing import share_writers
-from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
+from neuropvs.workflows.statmaps import StatMap, write_statmaps
 from neuropvs.workflows.study import Result, Study, atlas_of
 from neuropvs.workflows.targets import factor_tables
 
@@ -68,7 +68,7 @@ def _geometry(space: Space) -> Geometry:
 def _names(options: Options, space: Space) -> np.ndarray:
     """The region at each element, or ""."""
     if space.format == "table":
-        return np.array(region_names(space))
+        return np.array(space.region_names)
     try:
         atlas = atlas_of(options, space)
     except NeuropvsError as error:

@@ -19,7 +19,7 @@ from neuropvs.evaluation.significance import ALPHA
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.steps import remembered
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.statmaps import StatMap, region_names
+from neuropvs.workflows.statmaps import StatMap
 from neuropvs.workflows.study import atlas_of
 
 LEADING_REGIONS = 10
@@ -35,7 +35,7 @@ def outside_map(options: Options, space: Space) -> pd.DataFrame | None:
     given = read_own_map([locate(path, options.input) for path in options.methods.compare_map], space)
     atlas = atlas_of(options, given.space)
     if atlas is None:
-        names = [anatomy.region_of_column(name) or name for name in region_names(given.space)]
+        names = [anatomy.region_of_column(name) or name for name in given.space.region_names]
         return pd.DataFrame({"value": given.values, "cortical": [name[:3] in ("lh_", "rh_") for name in names]}, names)
     # Zeros count, as in a thresholded map. Only a region with nothing else was not covered.
     covered = atlas.means(np.nan_to_num(given.values) != 0) > 0

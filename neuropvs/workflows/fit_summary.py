@@ -14,16 +14,17 @@ from neuropvs.cohort.reader import read_like
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.targets import is_reversed
 from neuropvs.formats.nifti import reorient
+from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import write_table
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary, meta_analyse
 from neuropvs.pvs.summary_fit import fit_summary
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.workflows.models import PERCENTILES, Distribution, Model
-from neuropvs.workflows.output import Output, json_text, write_whole
+from neuropvs.workflows.output import Output, write_whole
 from neuropvs.workflows.pvs import MEANINGS
 from neuropvs.workflows.sharing import Shared, read_shared
-from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
+from neuropvs.workflows.statmaps import StatMap, write_statmaps
 
 log = logging.getLogger(__name__)
 LEAST_OVERLAP = 0.75
@@ -60,8 +61,8 @@ def _coded_as(shared: Shared[Summary], levels: Sequence[str] | None) -> Shared[S
 def _places(path: Path, own: Space, reference: Space) -> np.ndarray:
     """For each of the reference's features, its place among those of `own`, or -1."""
     if own.format == reference.format == "table":
-        places = {name: place for place, name in enumerate(region_names(own))}
-        return np.array([places.get(name, -1) for name in region_names(reference)])
+        places = {name: place for place, name in enumerate(own.region_names)}
+        return np.array([places.get(name, -1) for name in reference.region_names])
     numbered = reorient(BrainMap(own.expand(np.arange(own.size), -1), own.full), reference)
     labels = [(own.mesh, reference.mesh), *([(own.name, reference.name)] if own.format == "nifti" else [])]
     if numbered.space != reference.full or any(first and second and first != second for first, second in labels):
@@ -181,7 +182,7 @@ def run_fit_summary(
         write_statmaps(draft, items, space, target)
         if space.format == "table":
             write_table(
-                {"region": region_names(space), **{item.statistic: item.values for item in items}},
+                {"region": space.region_names, **{item.statistic: item.values for item in items}},
                 draft / "weights.tsv",
             )
     write_whole(output.run_record(run), json_text(record))

@@ -12,18 +12,20 @@ from typing import Any
 import pandas as pd
 
 from neuropvs import __version__
-from neuropvs.cohort.loading import Source, describe_exclusions, open_brain_data
+from neuropvs.cohort.loading import Source, describe_exclusions
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError
 from neuropvs.formats import companions
+from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import write_table
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.runtime.timing import recording, step
 from neuropvs.simulate.dataset import is_simulated
 from neuropvs.workflows import dry_run
+from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.output import Output, json_text, write_whole
-from neuropvs.workflows.scoring import model_of, open_for_model
+from neuropvs.workflows.output import Output, write_whole
+from neuropvs.workflows.scoring import open_brain_and_model
 from neuropvs.workflows.session import open_output, session
 from neuropvs.workflows.study import FEWEST_PARTICIPANTS, NO_TARGET, Result, Study
 from neuropvs.workflows.targets import Targets
@@ -126,38 +128,22 @@ def _workflow(analysis: str) -> Any:
     return import_module(f"neuropvs.workflows.{analysis}")
 
 
-def _analyse(
-    output: Output,
-    options: Options,
-    source: Source,
-    targets: Targets,
-    names: Sequence[str],
-    pending: set[tuple[str, str]],
-    run: str,
-) -> None:
-    """Make and save the unfinished results of targets that share their participants. Their matrix lives no longer."""
-    real = [name for name in names if name in targets.names]
+def _study(options: Options, source: Source, outcomes: Sequence[str], model: Model | None) -> Study:
     with step("reading"):
-        sample = source.sample([column for name in real for column in targets.columns(name)])
+        sample = source.sample(outcomes)
     _check_size(len(sample.table), sample.exclusions)
-    study = Study(options, source, sample)
-    for analysis in options.analyses:
-        if wanted := [name for name in names if (name, analysis) in pending]:
-            made = [targets.make(name, sample.table) for name in wanted if name in real]
+    return Study(options, source, sample, model)
+
+
+def _analyse(output: Output, study: Study, targets: Targets, pending: Sequence[tuple[str, str]], run: str) -> None:
+    """Make and save the results of these targets and analyses. The study's matrix lives no longer."""
+    for analysis in study.options.analyses:
+        if names := [name for name, own in pending if own == analysis]:
+            made = [targets.make(name, study.sample.table) for name in names if name in targets.names]
             for result in _workflow(analysis).run(study, made):
                 output.run_record(run).unlink(missing_ok=True)
                 with step("saving"):
                     _save(output, study, analysis, result, run)
-
-
-def _open_source(options: Options, targets: Targets) -> Source:
-    work_dir = None if options.running.dry_run else options.work_dir
-    if options.methods.model:
-        brain = open_for_model(options, model_of(options), work_dir)
-    else:
-        brain = open_brain_data(options.input, options.selection, options.columns, work_dir)
-    outcomes = list(dict.fromkeys(column for name in targets.names for column in targets.columns(name)))
-    return Source(options.input, options.selection, options.columns, outcomes, brain)
 
 
 def _check(options: Options, source: Source) -> None:
@@ -193,7 +179,8 @@ def run_group(options: Options) -> list[Path]:
     with session(options) as start_writing, recording() as seconds:
         output, targets = open_output(options), Targets(options)
         with step("tables"):
-            source = _open_source(options, targets)
+            brain, model = open_brain_and_model(options, None if options.running.dry_run else options.work_dir)
+            source = Source(options.input, options.selection, options.columns, targets.columns(*targets.names), brain)
             batches = _sharing_rows(source, targets) or [[NO_TARGET]]
             inputs = _inputs(options, source)
         if options.running.dry_run:
@@ -204,13 +191,15 @@ def run_group(options: Options) -> list[Path]:
         run = fingerprint(_settings(options), inputs)
         keys = product(targets.names or [NO_TARGET], options.analyses)
         folders = {key: output.result_folder(*key) for key in keys}
-        pending = {key for key, folder in folders.items() if not output.is_resumable(folder, run)}
+        pending = [key for key, folder in folders.items() if not output.is_resumable(folder, run)]
         start_writing(output)
         if len(pending) < len(folders):
             log.info("Resuming: %d of %d results are finished.", len(folders) - len(pending), len(folders))
         with step("analysis"):
             _check(options, source)
-            for names in (names for names in batches if any(name in names for name, _ in pending)):
-                _analyse(output, options, source, targets, names, pending, run)
+            for names in batches:
+                if own := [(name, analysis) for name, analysis in pending if name in names]:
+                    outcomes = targets.columns(*names) if targets.names else []
+                    _analyse(output, _study(options, source, outcomes, model), targets, own, run)
         _finish(output, options, run, inputs, seconds)
     return list(folders.values())

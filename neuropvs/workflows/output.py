@@ -11,13 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xxhash
 from filelock import FileLock
 
 from neuropvs import __version__
 from neuropvs.errors import CannotCreateError, UsageError
+from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import write_table
 from neuropvs.runtime.files import whole_file
 
@@ -38,15 +38,6 @@ def safe_name(text: str) -> str:
     """A file name for a user's text. One that had to change gets a checksum, so that two never collide."""
     safe = re.sub(r"[^\w.+-]", "_", text).strip(".-")[:60]
     return safe if safe == text else f"{safe}-{xxhash.xxh32_hexdigest(text.encode())}".lstrip("-")
-
-
-def json_text(content: Any) -> str:
-    def plain(value: Any) -> Any:
-        return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
-
-    # Reading it back turns NaN, which JSON lacks, into null.
-    content = json.loads(json.dumps(content, default=plain), parse_constant=lambda _: None)
-    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -11,20 +11,18 @@ import pandas as pd
 from neuropvs import __version__
 from neuropvs.anatomy import Atlas
 from neuropvs.cohort.identity import label_of
-from neuropvs.cohort.loading import describe_exclusions, open_brain_data, open_phenotype
-from neuropvs.cohort.maps import Maps
+from neuropvs.cohort.loading import BrainData, describe_exclusions, open_phenotype
 from neuropvs.cohort.records import Decoder, Entry
-from neuropvs.cohort.region_tables import RegionTables
 from neuropvs.cohort.sample import region_values
-from neuropvs.cohort.visits import Visit
+from neuropvs.cohort.visits import Visit, identity_table
 from neuropvs.errors import CannotCreateError, DataError, NeuropvsError, listing
+from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import table_text
 from neuropvs.workflows import scoring
 from neuropvs.workflows.models import Scored
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.output import Output, json_text, safe_name, write_whole
+from neuropvs.workflows.output import Output, safe_name, write_whole
 from neuropvs.workflows.session import open_output, session
-from neuropvs.workflows.statmaps import region_names
 from neuropvs.workflows.study import atlas_of
 
 log = logging.getLogger(__name__)
@@ -41,7 +39,7 @@ class Measured(NamedTuple):
 
 
 def _measure(
-    entry: Entry, decoder: Decoder, atlas: Atlas | None, scorer: scoring.Scorer | None, is_table: bool
+    entry: Entry, decoder: Decoder, atlas: Atlas | None, scorer: scoring.ModelScorer | None, is_table: bool
 ) -> Measured:
     nonzero = int(np.isfinite(entry.source.load().values).sum())
     checks = {"elements": decoder.size, "nonzero": nonzero, "scale": entry.scale, "flag": entry.flag}
@@ -52,7 +50,7 @@ def _measure(
     return Measured("", checks, regions, scorer(entry) if scorer else None)
 
 
-def _atlas(options: Options, brain: Maps | RegionTables) -> Atlas | None:
+def _atlas(options: Options, brain: BrainData) -> Atlas | None:
     try:
         return atlas_of(options, brain.space)
     except NeuropvsError as error:
@@ -62,22 +60,13 @@ def _atlas(options: Options, brain: Maps | RegionTables) -> Atlas | None:
         return None
 
 
-def _identity(visits: list[Visit]) -> pd.DataFrame:
-    table = pd.DataFrame({"participant_id": [visit.participant for visit in visits]})
-    return (
-        table.assign(session_id=[f"ses-{visit.session}" for visit in visits])
-        if any(visit.session for visit in visits)
-        else table
-    )
-
-
 def _scores(
-    options: Options, scorer: scoring.Scorer, brain: Maps | RegionTables, measured: dict[int, Measured]
+    options: Options, scorer: scoring.ModelScorer, brain: BrainData, measured: dict[int, Measured]
 ) -> pd.DataFrame:
     """A row for each visit that could be scored, indexed by its place. Low coverage goes into `measured`."""
     model, rows = scorer.model, [row for row, own in measured.items() if own.scored]
     table = (
-        _identity(brain.visits)
+        identity_table(brain.visits)
         .loc[rows]
         .join(pd.DataFrame([measured[row].scored for row in rows], rows, Scored._fields))
     )
@@ -130,7 +119,7 @@ def _write_all(output: Output, files: Files) -> None:
 
 
 def _process(
-    options: Options, output: Output, brain: Maps | RegionTables, atlas: Atlas | None, scorer: scoring.Scorer | None
+    options: Options, output: Output, brain: BrainData, atlas: Atlas | None, scorer: scoring.ModelScorer | None
 ) -> Files:
     visits, space, is_table = brain.visits, brain.space, brain.space.format == "table"
     measured = {row: Measured(visit.problem, {}, None, None) for row, visit in enumerate(visits)}
@@ -140,11 +129,11 @@ def _process(
     scores = _scores(options, scorer, brain, measured) if scorer else None
 
     reasons = pd.Series([own.problem for own in measured.values()])
-    exclusions = _identity(visits).assign(reason=reasons)[reasons != ""]
+    exclusions = identity_table(visits).assign(reason=reasons)[reasons != ""]
     if len(exclusions) == len(visits):
         raise DataError(f"No map can be used. {visits[0].participant}: {reasons[0]}.")
     log.info("%s", describe_exclusions(len(visits) - len(exclusions), exclusions))
-    regions = atlas.names if atlas else region_names(space) if is_table else ()
+    regions = atlas.names if atlas else space.region_names if is_table else ()
     about = {"version": __version__, "space": str(space), "zeros_are_data": brain.zeros_are_data}
     files: Files = {}
     for row, own in measured.items():
@@ -159,12 +148,9 @@ def _process(
 
 def run_participants(options: Options) -> None:
     with session(options) as start_writing:
-        output, scorer = open_output(options), None
-        if options.methods.model:
-            brain = scoring.open_for_model(options, model := scoring.model_of(options), None)
-            scorer = scoring.Scorer.of(options, model, brain)
-        else:
-            brain = open_brain_data(options.input, options.selection, options.columns, None)
+        output = open_output(options)
+        brain, model = scoring.open_brain_and_model(options, None)
+        scorer = scoring.ModelScorer.of(options, model, brain) if model else None
         atlas = _atlas(options, brain)
         if options.running.dry_run:
             log.info("Dry run: %d visits on %s would be read. Nothing was written.", len(brain.visits), brain.space)

@@ -14,14 +14,13 @@ from neuropvs.brain import Space
 from neuropvs.errors import NeuropvsError
 from neuropvs.evaluation.targets import Target
 from neuropvs.pvs.auto import auto_is_cheap
-from neuropvs.pvs.cross_validation import TargetResult, Validation
+from neuropvs.pvs.cross_validation import CrossValidator, TargetResult
 from neuropvs.pvs.learning_curve import learning_curve
 from neuropvs.pvs.methods import PAPER_METHODS, methods_named
-from neuropvs.pvs.reference import feature_sds
 from neuropvs.pvs.standardised import Standardised
 from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.statmaps import StatMap, region_names, write_statmaps
+from neuropvs.workflows.statmaps import StatMap, write_statmaps
 from neuropvs.workflows.study import Result, Study
 from neuropvs.workflows.targets import factor_tables
 
@@ -41,7 +40,7 @@ def check(options: Options, space: Space) -> None:
 def _model(study: Study, Z: Standardised, found: TargetResult, method: str) -> Model:
     final = found.final[method]
     used = final.coef != 0 if final.coef.any() else np.ones(len(final.coef), dtype=bool)
-    space, sd, held_out = study.cohort.space.subset(used), feature_sds(Z)[-1], found.predictions[method].to_numpy()
+    space, sd, held_out = study.cohort.space.subset(used), Z.sd[-1], found.predictions[method].to_numpy()
     model = study.model(
         method, found.target, space, final.coef[used], final.intercept, Z.mean[used], sd[used], final.scores, held_out
     )
@@ -66,7 +65,7 @@ def _result(study: Study, Z: Standardised, found: TargetResult) -> Result:
     }
     if cohort.space.format == "table":
         columns = {f"{item.method}_{item.statistic}": item.values for item in maps}
-        tables["weights"] = pd.DataFrame({"region": region_names(cohort.space), **columns})
+        tables["weights"] = pd.DataFrame({"region": cohort.space.region_names, **columns})
     summary |= {
         "levels": found.target.levels,
         "n_features": cohort.space.size,
@@ -101,6 +100,6 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
         names = [*PAPER_METHODS, *(["pvsAuto"] if cheap else [])]
     adjacency = _adjacency(cohort.space) if "pvsAuto" in names else None
     rows = study.covariates, cohort.families, study.sites
-    validation = Validation(cohort.data, *rows, design.folds, design.cv, design.seed, adjacency=adjacency)
-    for found in validation.run(targets, methods_named(names), cohort.table.index):
-        yield _result(study, validation.Z, found)
+    validator = CrossValidator(cohort.data, *rows, design.folds, design.cv, design.seed, adjacency=adjacency)
+    for found in validator.run(targets, methods_named(names), cohort.table.index):
+        yield _result(study, validator.Z, found)

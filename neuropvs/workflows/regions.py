@@ -21,7 +21,7 @@ from neuropvs.errors import UsageError, listing
 from neuropvs.evaluation.covariates import centre_within
 from neuropvs.evaluation.folds import Fold, make_folds
 from neuropvs.evaluation.held_out import assess_held_out
-from neuropvs.evaluation.performance import Assessment, auc, r_squared
+from neuropvs.evaluation.performance import Assessment, covariate_performance
 from neuropvs.evaluation.targets import Target
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.steps import remembered
@@ -29,7 +29,7 @@ from neuropvs.runtime.timing import step
 from neuropvs.workflows.explanation import explain_models, outside_map
 from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.statmaps import region_names, write_statmaps
+from neuropvs.workflows.statmaps import write_statmaps
 from neuropvs.workflows.study import Result, Study, atlas_of
 from neuropvs.workflows.targets import factor_tables
 
@@ -53,8 +53,8 @@ def _regional_cohort(study: Study, atlas: Atlas | None) -> tuple[Cohort, pd.Data
     """Region means, and how well each region is covered."""
     sample, coverage = study.sample.parcellated(atlas) if atlas else (study.sample, None)
     cohort = sample.cohort(study.options.work_dir)
-    table = pd.DataFrame({"region": region_names(sample.space), "coverage": coverage})
-    table["analysed"] = table["region"].isin(region_names(cohort.space))
+    table = pd.DataFrame({"region": sample.space.region_names, "coverage": coverage})
+    table["analysed"] = table["region"].isin(cohort.space.region_names)
     if len(poor := table["region"][table["analysed"] & (table["coverage"].astype(float) < POOR_COVERAGE)]):
         log.warning("%d regions are under half covered, and are kept: %s.", len(poor), listing(poor, 4))
     if len(left_out := table["region"][~table["analysed"]]):
@@ -101,14 +101,12 @@ def _assess(
     labels, sites = ready.raw_y[test] if target.levels else None, None if study.sites is None else study.sites[test]
     families = study.sample.families[test]
     assessment = assess_held_out(observed, predicted, labels, families, sites, BOOTSTRAP_DRAWS, seed, by_site)
-    assessment.performance["n_models"] = [values.shape[1] for values in predicted.values()]
-    if ready.adjustment.rank > 1:
-        pair = np.column_stack([ready.raw_y - ready.adjustment.residual(ready.raw_y), ready.raw_y])[test]
-        fitted, raw = (centre_within(pair, sites) if by_site else pair).T
-        assessment.performance["covariates_r2"] = r_squared(fitted, raw)
-        if labels is not None:
-            assessment.performance["covariates_auc"] = auc(fitted.round(9), labels, strata=sites if by_site else None)
-    return assessment
+    assessment = assessment.with_columns(n_models=[values.shape[1] for values in predicted.values()])
+    if ready.adjustment.rank == 1:
+        return assessment
+    pair = np.column_stack([ready.raw_y - ready.adjustment.residual(ready.raw_y), ready.raw_y])[test]
+    fitted, raw = (centre_within(pair, sites) if by_site else pair).T
+    return assessment.with_columns(**covariate_performance(fitted, raw, labels, sites if by_site else None))
 
 
 def _model(study: Study, cohort: Cohort, ready: Prepared, target: Target, name: str, tuned: Tuned) -> Model:
@@ -188,7 +186,7 @@ def _dropped(study: Study, before: Fold, after: Fold) -> pd.DataFrame:
 
 def _analyse(study: Study, cohort: Cohort, atlas: Atlas | None, coverage: pd.DataFrame, target: Target) -> Result:
     split, ready, data = _prepare(study, cohort, target)
-    (train, test), regions, fitted = ready.split, region_names(cohort.space), _fit_all(study, ready, data)
+    (train, test), regions, fitted = ready.split, cohort.space.region_names, _fit_all(study, ready, data)
     tables, summary = factor_tables(target, train)
     explained, maps = explain_models(study.options, study.sample.space, regions, fitted, data, ready)
     tables |= _prediction_tables(study, ready, target, regions, fitted) | _tuning_tables(fitted) | explained

@@ -11,11 +11,10 @@ import pandas as pd
 from neuropvs import anatomy
 from neuropvs.brain import Regions, Space
 from neuropvs.cohort.cells import category_key
-from neuropvs.cohort.loading import open_brain_data
+from neuropvs.cohort.loading import BrainData, open_brain_data
 from neuropvs.cohort.maps import Maps
 from neuropvs.cohort.phenotype import Phenotype
 from neuropvs.cohort.records import Decoder, Entry
-from neuropvs.cohort.region_tables import RegionTables
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.workflows.models import Model, ScoreAdjustment, Scored, load_model
@@ -28,26 +27,23 @@ LEAST_COVERAGE = 0.75
 FAR_DISTANCE = 3
 
 
-def model_of(options: Options) -> Model:
-    assert options.methods.model is not None
-    return load_model(locate(options.methods.model, options.input))
-
-
-def open_for_model(options: Options, model: Model, work_dir: Path | None) -> Maps | RegionTables:
-    """The brain data, prepared as the training maps were and carried to their Space."""
-    selection, trained = options.selection, model.preprocessing
+def open_brain_and_model(options: Options, work_dir: Path | None) -> tuple[BrainData, Model | None]:
+    """With --model, the brain data are prepared as the training maps were and carried to their Space."""
+    selection = options.selection
+    if not options.methods.model:
+        return open_brain_data(options.input, selection, options.columns, work_dir), None
+    model = load_model(locate(options.methods.model, options.input))
+    trained, onto = model.preprocessing, None if model.space.format == "table" else model.space
     if not selection.region_table:
         smooth = trained.smooth if selection.smooth is None else selection.smooth
         selection = replace(selection, smooth=smooth, zeros=selection.zeros or trained.zeros)  # type: ignore[arg-type]
         if smooth:
             log.info("Maps are smoothed by %g mm; the model's were by %g mm.", smooth, trained.smooth or 0)
-    brain = open_brain_data(options.input, selection, options.columns, work_dir)
-    if isinstance(brain, Maps):
-        brain.onto, brain.inside = (None if model.space.format == "table" else model.space), model.input_mask
-    return brain
+    brain = open_brain_data(options.input, selection, options.columns, work_dir, onto=onto, inside=model.input_mask)
+    return brain, model
 
 
-def _check_kind(model: Model, brain: Maps | RegionTables) -> None:
+def _check_kind(model: Model, brain: BrainData) -> None:
     trained = model.preprocessing
     if trained.statistic and brain.statistic and trained.statistic.casefold() != brain.statistic.casefold():
         raise DataError(
@@ -66,7 +62,7 @@ def _check_kind(model: Model, brain: Maps | RegionTables) -> None:
 
 
 @dataclass(frozen=True)
-class Scorer:
+class ModelScorer:
     """Scores one visit's record. It goes to wherever the maps are read."""
 
     model: Model
@@ -75,7 +71,7 @@ class Scorer:
     transfer: Any
 
     @classmethod
-    def of(cls, options: Options, model: Model, brain: Maps | RegionTables) -> "Scorer":
+    def of(cls, options: Options, model: Model, brain: BrainData) -> "ModelScorer":
         _check_kind(model, brain)
         try:
             space, atlas = brain.space, None

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from neuropvs import anatomy
-from neuropvs.brain import BrainMap, Regions, Space, Surface
+from neuropvs.brain import BrainMap, Space, Surface
 from neuropvs.formats import EXTENSIONS, cifti, write_map
+from neuropvs.formats.sidecars import json_text
 from neuropvs.runtime.threads import map_threads
-from neuropvs.workflows.output import json_text, safe_name
+from neuropvs.workflows.output import safe_name
 
 
 class StatMap(NamedTuple):
@@ -21,12 +22,6 @@ class StatMap(NamedTuple):
     values: np.ndarray
     meaning: str
     blank: float = 0  # in volumes, for what was not analysed: a p of 0 would look like a finding
-
-
-def region_names(space: Space) -> list[str]:
-    """The name of each kept element of a Space of regions."""
-    names = [name for part in space.parts if isinstance(part, Regions) for name in part.names]
-    return [names[position] for position in space.positions]
 
 
 @cache
@@ -54,7 +49,7 @@ def _stem(space: Space, item: StatMap) -> str:
 def _write_one(folder: Path, item: StatMap, space: Space, atlas: anatomy.Atlas | None, target: str) -> None:
     name, values = f"{item.method} {item.statistic}", item.values
     if atlas is not None:
-        by_region = pd.Series(values, region_names(space), dtype=float).reindex(atlas.names)
+        by_region = pd.Series(values, space.region_names, dtype=float).reindex(atlas.names)
         space, values = atlas.space, atlas.paint(by_region.to_numpy()).values
         if space.format == "cifti":
             cifti.write_parcels(
@@ -79,7 +74,7 @@ def write_statmaps(
 ) -> None:
     """Write maps in the cohort's format. Regions are painted on `atlas`, or else on the bundled one."""
     if space.format == "table":
-        atlas = atlas or atlas_for_table(region_names(space))
+        atlas = atlas or atlas_for_table(space.region_names)
         if atlas is None:
             return
     list(map_threads(lambda item: _write_one(folder, item, space, atlas, target), items))

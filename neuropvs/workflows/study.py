@@ -56,6 +56,7 @@ class Study:
     options: Options
     source: Source
     sample: Sample
+    given_model: Model | None  # --model
 
     @cached_property
     def cohort(self) -> Cohort:

@@ -41,8 +41,9 @@ class Targets:
     def is_factor(self, name: str) -> bool:
         return name == FACTOR and self._description is not None
 
-    def columns(self, name: str) -> list[str]:
-        return self._tests if self.is_factor(name) else [name]
+    def columns(self, *names: str) -> list[str]:
+        """The table's columns behind these targets."""
+        return list(dict.fromkeys(own for name in names for own in (self._tests if self.is_factor(name) else [name])))
 
     def make(self, name: str, table: pd.DataFrame) -> Target:
         if not self.is_factor(name):

@@ -9,7 +9,7 @@ from neuropvs.brain import Space
 from neuropvs.errors import DataError
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.held_out import assess_held_out
-from neuropvs.evaluation.performance import auc, r_squared
+from neuropvs.evaluation.performance import covariate_performance
 from neuropvs.evaluation.targets import Target, check_residual, is_reversed
 from neuropvs.runtime.threads import map_threads
 from neuropvs.workflows import scoring
@@ -25,9 +25,9 @@ def check(options: Options, space: Space) -> None:
 
 
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
-    options, sample = study.options, study.sample
-    model = scoring.model_of(options)
-    scorer = scoring.Scorer.of(options, model, study.source.brain)
+    options, sample, model = study.options, study.sample, study.given_model
+    assert model is not None
+    scorer = scoring.ModelScorer.of(options, model, study.source.brain)
     scored = study.identified(pd.DataFrame(map_threads(scorer, sample.entries), columns=Scored._fields))
     reasons = np.array(scoring.refusals(scored))
     rows = np.flatnonzero(reasons == "")
@@ -58,9 +58,7 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
         )
         performance = assessment.performance
         if adjustment.rank > 1:
-            performance["covariates_r2"] = r_squared(y - adjustment.residual(y), y)
-            if labels is not None:
-                performance["covariates_auc"] = auc((y - adjustment.residual(y)).round(9), labels)
+            performance = performance.assign(**covariate_performance(y - adjustment.residual(y), y, labels))
         predictions = study.identified(pd.DataFrame({"fold": 1, "observed": observed, model.method: predicted}), rows)
         about = {
             "method": model.method,

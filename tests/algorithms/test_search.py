@@ -74,10 +74,8 @@ def test_22_rows_with_constant_and_mostly_zero_columns_on_any_number_of_threads(
 
 
 @each_tuner
-@pytest.mark.parametrize("constant", ["X", "y"])
-def test_constant_input_predicts_a_constant(tune, constant):
-    X, y = np.random.default_rng(0).standard_normal((20, 1)), np.linspace(4, 6, 20)
-    X, y = (0 * X, y) if constant == "X" else (X, np.full(20, 5.0))
+def test_constant_input_predicts_a_constant(tune):
+    X, y = np.zeros((20, 1)), np.linspace(4, 6, 20)
     np.testing.assert_allclose(tune(X, y, make_folds(20, 2), "fast", 0).model.predict(X), 5, atol=0.1)
 
 

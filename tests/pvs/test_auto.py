@@ -171,7 +171,7 @@ def test_pools_are_neighbours_and_cover_every_feature(monkeypatch):
     monkeypatch.setattr(auto_pooling, "MOST_FEATURES", 200)
     X, _ = sheets(10)
     Z = Standardised(as_blocks(X), np.empty((10, 0)), [np.arange(10)])
-    plain, small, large = auto_pooling.pooled_scales(Z, auto_pooling.checked_adjacency(sparse.triu(GRID), SIDE**2))
+    plain, small, large = auto_pooling.pooled_scales(Z, sparse.triu(GRID))
     assert (plain.smooth, small.smooth, large.smooth) == (False, True, True)
     assert ((plain.pools != 0).sum(axis=1) == 1).all()
     for members in plain.pools.T.toarray() != 0:
