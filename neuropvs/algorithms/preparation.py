@@ -57,7 +57,8 @@ def _without_outliers(X: np.ndarray, split: Fold) -> Fold:
 def _inverse_sd(values: np.ndarray, before: np.ndarray) -> np.ndarray:
     """0 for a column of which only rounding is left."""
     sd = values.std(axis=0)
-    return np.divide(1, sd, out=np.zeros_like(sd), where=sd > 1e-7 * np.abs(before).max(axis=0))
+    rounding = 1e-7 * np.ptp(before, axis=0) + 1e-13 * np.abs(before).max(axis=0)
+    return np.divide(1, sd, out=np.zeros_like(sd), where=sd > rounding)
 
 
 @dataclass(frozen=True)

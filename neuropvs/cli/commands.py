@@ -1,6 +1,7 @@
 """The commands and their options. Workflows are imported only once the options are known to be good."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from cyclopts import App, Group, Parameter
 from neuropvs import __version__
 from neuropvs.cli.config import with_config
 from neuropvs.cohort.selection import Columns, Selection
-from neuropvs.errors import UnknownLevelError
+from neuropvs.errors import UnknownLevelError, UsageError
 from neuropvs.workflows.options import Design, Methods, Options, Running
 
 
@@ -21,7 +22,7 @@ app = App(
     name="neuropvs",
     version=__version__,
     usage="neuropvs INPUT OUTPUT group|participant [OPTIONS]\n\nneuropvs COMMAND OUTPUT [OPTIONS]",
-    default_parameter=Parameter(consume_multiple=True, negative=(), show_default=_default_shown),
+    default_parameter=Parameter(consume_multiple=1, negative=(), show_default=_default_shown),
     help_format="plaintext",
     result_action="return_value",
 )
@@ -199,5 +200,10 @@ def demo(output: Path = Path("demo"), /, *, overwrite: bool = False) -> None:
 
 def dispatch(arguments: list[str]) -> None:
     # BIDS Apps are also called with underscores, as in --participant_label.
-    spelled = [word.replace("_", "-") if word.startswith("--") and "=" not in word else word for word in arguments]
-    app(with_config(spelled), exit_on_error=False, print_error=False)
+    spelled = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in arguments]
+    words = with_config(spelled)
+    for before, word in zip(["", *words], words, strict=False):
+        option = word.removesuffix("=") if re.fullmatch(r"--[\w-]+=", word) else before if word == "" else None
+        if option not in (None, "--missing-values"):
+            raise UsageError(f"The value after {option or 'neuropvs'} is empty, as from an unset shell variable.")
+    app(words, exit_on_error=False, print_error=False)

@@ -1,18 +1,13 @@
 """--config: a TOML file whose entries become options, so that both are checked by the same parser."""
 
-import tomllib
 from pathlib import Path
 
-from neuropvs.errors import MissingInputError, UsageError
+from neuropvs.errors import UsageError
+from neuropvs.runtime.toml import read_toml
 
 
 def _entries(path: Path) -> dict[str, object]:
-    try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise MissingInputError(f"The config file {path} cannot be opened: {error.strerror}.") from None
-    except ValueError as error:
-        raise UsageError(f'{path} is not valid TOML in UTF-8: {error}. Write lines such as target = ["age"].') from None
+    content = read_toml(path, 'target = ["age"]')
     # Sections only group the options.
     sections = [value if isinstance(value, dict) else {name: value} for name, value in content.items()]
     entries = [(name.lower().replace("_", "-"), value) for section in sections for name, value in section.items()]

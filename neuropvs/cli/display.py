@@ -62,6 +62,7 @@ def _performance_table(performance: pd.DataFrame) -> Table:
     )
     for _, row in performance.iterrows():
         cells = [f"{row[name]: .3f} [{row[f'{name}_low']:.2f}, {row[f'{name}_high']:.2f}]" for name in metrics]
+        cells = [cell.removesuffix(" [nan, nan]") for cell in cells]
         table.add_row(row["method"], *(["no region survives"] if pd.isna(row["r"]) else cells))
     return table
 
@@ -70,7 +71,8 @@ def show_results(output: Path, folders: Sequence[Path]) -> None:
     for folder in folders:
         record = read_record(folder) or {}
         summary = record["summary"]
-        heading = f"\n{record['target']}, {record['analysis']} (n = {record['cohort']['n']}): "
+        tested = f", {summary['n_test']} in the test set" if "n_test" in summary else ""
+        heading = f"\n{record['target']}, {record['analysis']} (n = {record['cohort']['n']}{tested}): "
         if "performance.tsv" not in record["files"]:
             say(heading + summary["finding"])
             continue

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.errors import DataError
-from neuropvs.formats.tables import TextTable
+from neuropvs.formats.tables import MISSING_WORDS, TextTable
 
 log = logging.getLogger(__name__)
 
-MISSING_WORDS = {"", "n/a", "na", "nan", "#n/a", "<na>", "null"}
 _NINES = [nines - step for nines in (99, 999, 9999, 99999) for step in range(4)]  # 998 is as common a code as 999
 MISSING_CODES = [-9, *(sign * code for code in (*_NINES, 555, 666, 777, 888, 7777, 8888) for sign in (-1, 1))]
 NO_CODES = "none"

@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neuropvs.brain import Space
 from neuropvs.cohort.records import Entry
 from neuropvs.errors import DataError
 from neuropvs.runtime.kernels import kernel
 from neuropvs.runtime.progress import track
+from neuropvs.runtime.threads import map_threads
 
 PRESENT_SHARE = 0.9
 DIFFERING = 5
+FADED, FAINT = 0.01, 0.2  # of a typical map's peak
+MAPS_SAMPLED = 51
 
 
 class Features(NamedTuple):
@@ -24,14 +28,18 @@ class Features(NamedTuple):
 
 
 @kernel
-def _tally(edges: np.ndarray, values: np.ndarray, counts: np.ndarray, totals: np.ndarray, leaders: np.ndarray) -> None:
-    """Count each element's numbers and NaNs, and hold a majority vote (Boyer and Moore) among the numbers."""
+def _tally(
+    edges: np.ndarray, values: np.ndarray, faint: float, counts: np.ndarray, totals: np.ndarray, leaders: np.ndarray
+) -> None:
+    """Count each element's numbers, NaNs and numbers over `faint`, and hold a majority vote (Boyer and Moore)."""
     used = 0
     for stretch in range(0, len(edges), 2):
         start, stop = edges[stretch], edges[stretch + 1]
         numbers, gaps, leads = counts[0, start:stop], counts[1, start:stop], counts[2, start:stop]
         total, leader, own = totals[start:stop], leaders[start:stop], values[used : used + stop - start]
         used += stop - start
+        if faint:
+            counts[3, start:stop] += np.abs(own) > faint
         for j in range(len(own)):
             value = own[j]
             known = value == value
@@ -42,17 +50,28 @@ def _tally(edges: np.ndarray, values: np.ndarray, counts: np.ndarray, totals: np
             leads[j] += 2 * (value == best) - known
 
 
-def choose_features(entries: Sequence[Entry], size: int, zeros_are_data: bool, zeros_were_chosen: bool) -> Features:
+def _faint_level(entries: Sequence[Entry]) -> float:
+    """Where maps fade out, as smoothed lesions do, the size below which a value is their faint edge. Otherwise 0."""
+    sizes = (np.abs(entry.source.load().values) for entry in entries[:: 1 + len(entries) // MAPS_SAMPLED])
+    least, peak = np.median([(np.nanmin(own, initial=np.inf), np.nanmax(own, initial=0)) for own in sizes], axis=0)
+    return FAINT * float(peak) if least < FADED * peak else 0.0
+
+
+def choose_features(entries: Sequence[Entry], space: Space, zeros_are_data: bool, zeros_were_chosen: bool) -> Features:
     """Keep what 90% of participants have and at least 5 have with other than the commonest value."""
-    n = len(entries)
-    counts, totals, leaders = np.zeros((3, size), dtype=np.int32), np.zeros(size), np.zeros(size, dtype=np.float32)
-    for entry in track(entries, "Choosing features", n):
-        _tally(*entry.source.load(), counts, totals, leaders)
-    numbers, gaps, leads = counts
+    n, size = len(entries), space.size
+    faint = _faint_level(entries) if zeros_are_data and space.format != "table" else 0.0
+    counts, totals, leaders = np.zeros((4, size), dtype=np.int32), np.zeros(size), np.zeros(size, dtype=np.float32)
+    for record in track(map_threads(lambda entry: entry.source.load(), entries), "Choosing features", n):
+        _tally(*record, faint, counts, totals, leaders)
+    numbers, gaps, leads, clear = counts
     present = n - gaps if zeros_are_data else numbers
     differing = min(DIFFERING, max(n // 2, 1))
     covered = present >= PRESENT_SHARE * n - 1e-9
     keep = covered & (numbers >= differing)
+    if faint:
+        # Scaled to unit variance, the faint edges of smoothed lesions would make one held-out lesion there enormous.
+        keep &= (clear >= differing) | (numbers >= PRESENT_SHARE * n)
 
     # A value held by all but a few wins the vote by a wide lead. Only those elements need their leader counted.
     doubtful = np.flatnonzero(keep & (present - numbers < differing) & (leads > numbers - 2 * differing))

@@ -22,7 +22,7 @@ def _loosely(label: str) -> str:
 
 def session_key(session: str) -> str:
     """`baseline_year_1_arm_1` is `ses-baselineYear1Arm1`, and `1` is `ses-01`."""
-    return re.sub(r"[\W_]", "", _loosely(re.sub(r"(?i)^ses-", "", session.strip())))
+    return re.sub(r"[\W_]", "", _loosely(re.sub(r"(?i)^ses[-_ ]", "", session.strip())))
 
 
 def natural_order(label: str) -> tuple[list[str | int], str]:

@@ -119,17 +119,30 @@ class Maps:
     def are_continuous(self) -> bool:
         return self._probed[1]["continuous"] > self._probed[1]["mask"]
 
+    @property
+    def sides_are_assumed(self) -> bool:
+        return self._probed[1]["unoriented"] > 0
+
     @cached_property
     def zeros_are_data(self) -> bool:
         chosen = self.selection.zeros
         are_data = self.are_masks if chosen is None else chosen == "data"
-        cause = "as asked" if chosen else f"as the maps are {'masks' if self.are_masks else 'continuous'} (see --zeros)"
+        cause = (
+            "by --zeros or the model"
+            if chosen
+            else f"as the maps are {'masks' if self.are_masks else 'continuous'} (see --zeros)"
+        )
         log.info("Zeros are %s, %s.", "data" if are_data else "missing", cause)
         return are_data
 
     @cached_property
     def file_space(self) -> Space:
         space = self._probed[0]
+        if self.sides_are_assumed:
+            log.warning(
+                "The files do not say which side is left. Their first axis is taken to run from right to left, as in "
+                "SPM and FSL. If it does not, results are mirrored: convert the files to NIfTI with their orientation."
+            )
         return on_mesh(replace(space, name=space.name or self.selection.space), self.selection.mesh)
 
     @cached_property

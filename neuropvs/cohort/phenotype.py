@@ -41,7 +41,7 @@ def default_tables(root: Path) -> list[Path]:
         datasets.append(root.parent)
     if derivatives is not None:
         datasets.append(derivatives.parent)
-    patterns = ("participants.*", "sessions.tsv", "phenotype/*", "sub-*/sub-*_sessions.tsv")
+    patterns = ("participants.*", "sessions.*", "phenotype/*", "sub-*/sub-*_sessions.*")
     found = [path for dataset in datasets for pattern in patterns for path in sorted(dataset.glob(pattern))]
     return [path for path in found if path.suffix in TABLE_ENDINGS and path.name[0] not in ".~"]
 
@@ -66,9 +66,7 @@ class KeyedTable:
         if id_at is None and first_column_is_id:
             id_at = _leading_id_column(text)
         visit_at = next((place for name in VISIT_COLUMNS if (place := text.find(name)) is not None), None)
-        owner = (
-            path.name.removesuffix("_sessions.tsv") if path.name.startswith("sub-") and visit_at is not None else None
-        )
+        owner = path.stem.removesuffix("_sessions") if path.name.startswith("sub-") and visit_at is not None else None
         if id_at is None and owner is None:
             raise NoIDError(
                 f"{path} has no ID column ({', '.join(names)}); its columns are {listing(text.header)}. "
@@ -88,6 +86,13 @@ class KeyedTable:
             for number, key in self.keys.items()
             if key[0] and key[0].casefold().rstrip(":") not in SUMMARY_ROWS
         }
+
+
+def _agree(first: Cell, second: Cell) -> bool:
+    number = number_in(first.text)
+    return category_key(first.text) == category_key(second.text) or (
+        number is not None and number == number_in(second.text)
+    )
 
 
 class Phenotype:
@@ -165,7 +170,7 @@ class Phenotype:
         return list(found.values())
 
     def cells(self, name: str) -> list[Cell | None]:
-        """Each visit's cell. A row for that very visit comes before one for the participant as a whole."""
+        """Each visit's cell: its own or else the participant's, unless their other visits show that it changes."""
         if not self.has(name):
             known = self.names()
             close = get_close_matches(name, known, n=5)
@@ -181,13 +186,39 @@ class Phenotype:
                 if (other := cells[place]) is not None:
                     self._check_agreement(name, self.visits[place], other, cell, table.has_visits)
                 cells[place] = cell
-        return [specific or general for general, specific in zip(*levels, strict=True)]
+        by_visit, unclear = self._visit_cells(name) if any(levels[False]) else {}, []
+        for place, (general, specific) in enumerate(zip(*levels, strict=True)):
+            visit = self.visits[place]
+            if general and not specific:
+                if all(_agree(general, other) for other in by_visit.get(label_of(visit.participant), ())):
+                    levels[True][place] = general
+                else:
+                    unclear.append(visit)
+        if unclear and not any(levels[True]):
+            other = by_visit[label_of(unclear[0].participant)][0]
+            raise DataError(
+                f"{other.place(name)} is for another visit than {unclear[0].participant}'s brain data "
+                f"({unclear[0].session or 'unnamed'}), and so is every such row. Name the visits as the maps do."
+            )
+        return levels[True]
+
+    def _cells_of_any_visit(self, name: str) -> Iterator[tuple[str, Cell, KeyedTable]]:
+        places = {table: table.text.find(name) for table in self.tables}
+        for table, number, label in self._any_visit:
+            place = places[table]
+            if place is not None and not self.reader.is_missing(text := table.text.rows[number][place]):
+                yield label, Cell(text, table.text, number), table
+
+    def _visit_cells(self, name: str) -> dict[str, list[Cell]]:
+        """Each participant's values in the tables that have visits, whether or not those have brain data."""
+        found = defaultdict(list)
+        for label, cell, table in self._cells_of_any_visit(name):
+            if table.has_visits:
+                found[label].append(cell)
+        return found
 
     def _check_agreement(self, name: str, visit: Visit, first: Cell, second: Cell, has_visits: bool) -> None:
-        number = number_in(first.text)
-        if category_key(first.text) == category_key(second.text) or (
-            number is not None and number == number_in(second.text)
-        ):
+        if _agree(first, second):
             return
         remedy = (
             "Remove the duplicate that is wrong." if first.table is second.table else "Choose tables with --phenotype."
@@ -207,11 +238,7 @@ class Phenotype:
 
     def families(self, name: str) -> pd.Categorical:
         """Studies often record the family at the first visit alone, so any visit's row will do."""
-        known = {}
-        for table, number, label in self._any_visit:
-            place = table.text.find(name)
-            if place is not None and not self.reader.is_missing(text := table.text.rows[number][place]):
-                known[label] = Cell(text, table.text, number)
+        known = {label: cell for label, cell, _ in self._cells_of_any_visit(name)}
         pairs = zip(self.cells(name), self.visits, strict=True)
         return categories([own or known.get(label_of(visit.participant)) for own, visit in pairs])
 

@@ -13,7 +13,7 @@ from neuropvs.cohort.records import Entry, Record
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, NeuropvsError, UsageError
 from neuropvs.formats import gifti, read_stored, reading
-from neuropvs.formats.nifti import reorient
+from neuropvs.formats.nifti import lacks_orientation, reorient
 
 PROBES = 7
 MASK_LEVELS = 4
@@ -60,6 +60,7 @@ def probe(visits: Sequence[Visit], map_name: str | None) -> tuple[Space, Counter
             continue
         spaces.append([brain_map.space for brain_map in maps])
         votes[_kind(np.concatenate([brain_map.values for brain_map in maps]))] += 1
+        votes["unoriented"] += maps[0].space.format == "nifti" and lacks_orientation(Path(visit.paths[0]))
     if not spaces:
         raise type(errors[0])(f"None of the {len(visits)} maps tried can be used. The first: {errors[0]}")
     commonest = max(spaces, key=spaces.count)

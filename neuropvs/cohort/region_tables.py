@@ -18,24 +18,35 @@ from neuropvs.cohort.records import Decoder, Entry, Record
 from neuropvs.cohort.selection import Columns, Selection, locate
 from neuropvs.cohort.visits import Visit, choose_visits
 from neuropvs.errors import DataError, UsageError, listing
-from neuropvs.formats.tables import column_key, read_table
+from neuropvs.formats.tables import MISSING_WORDS, column_key, read_table
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 
-def _own_names(path: Path) -> dict[str, str]:
+def _own_names(path: Path, tables: Sequence[KeyedTable]) -> dict[str, str]:
+    """The user's region for each column. A column whose region is missing holds none."""
     table = read_table(path, ("column", "region"))
     column, region = table.find("column"), table.find("region")
     if column is None or region is None:
         raise DataError(f"{path} needs the columns 'column' and 'region', but has {listing(table.header)}.")
+    missing = MISSING_WORDS - {"na"}
     pairs = {
         (column_key(row[column]), region_of_column(row[region]) or row[region])
         for row in table.rows.values()
-        if row[region]
+        if row[region].casefold() not in missing
     }
+    if unclear := sorted(name for name, own in pairs if own.casefold() == "na" and name != "na"):
+        raise DataError(f"{path}: NA for {listing(unclear)} may be a region or none. Leave it empty, or rename it.")
     if len(names := dict(sorted(pairs))) < len(pairs):
         raise DataError(f"{path} gives one column two different regions.")
+    present = {column_key(name) for own in tables for name in own.text.header}
+    if absent := sorted(names.keys() - present):
+        unnamed = {re.sub(r"[\W_]", "", name): name for name in present - names.keys()}
+        for name in absent:
+            if meant := unnamed.get(re.sub(r"[\W_]", "", name)):
+                raise DataError(f"{path} names the column {name!r}, which the region tables spell {meant!r}.")
+        log.warning("%s names %d columns that no region table has: %s.", path, len(absent), listing(absent, 4))
     return names
 
 
@@ -96,7 +107,8 @@ class RegionTables:
             raise DataError(f"{empty[0]} has no row with an ID.")
         names = [locate(selection.region_names, root)] if selection.region_names else []
         self.paths = [*(str(table.text.path) for table in self.tables), *map(str, names)]
-        regions = [_regions_in(table, _own_names(names[0]) if names else {}) for table in self.tables]
+        own_names = _own_names(names[0], self.tables) if names else {}
+        regions = [_regions_in(table, own_names) for table in self.tables]
         found = {region for own in regions for region in own.values()}
         order = (*(name for name in REGION_NAMES if name in found), *sorted(found - set(REGION_NAMES)))
         self.space = Space((Regions(order),), "table")
@@ -119,6 +131,7 @@ class RegionTables:
             for visit, _, listed in self._rows.values()
         ]
         # Mostly zeros, as lesion loads are: such rows can really be equal, and have no outliers to clip.
+        self.sides_are_assumed = False
         self.are_masks = bool(np.mean([row == 0 for _, row, _ in self._rows.values()]) > 0.5)
         self.visits = choose_visits(visits, selection.participant_label, selection.session)
 

@@ -88,7 +88,7 @@ class Sample:
 
     def cohort(self, work_dir: Path, memory_gb: float | None = None, dense: bool = False) -> Cohort:
         """The matrix of the features that pass the mask. With `dense` it is an array whenever that fits in memory."""
-        features = choose_features(self.entries, self.space.size, self.zeros_are_data, self.zeros_were_chosen)
+        features = choose_features(self.entries, self.space, self.zeros_are_data, self.zeros_were_chosen)
         data, coverage = self._matrix(features, work_dir, memory_gb, dense)
         where = "streamed from disk" if isinstance(data, DiskMatrix) else "in memory"
         log.info("Matrix: %d rows, %d of %d features, %s.", *data.shape, self.space.size, where)

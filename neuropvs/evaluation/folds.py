@@ -34,7 +34,7 @@ def _deal_families(n_rows: int, shares: np.ndarray, groups: Any, sites: Any, see
     if len(sizes) < len(shares):
         raise DataError(
             f"{len(shares)} folds need at least {len(shares)} unrelated participants or families, "
-            f"but there are {len(sizes)}. Use fewer folds, or check the family column."
+            f"but there are {len(sizes)}. Check the family column, or use fewer folds."
         )
     home = np.zeros(len(sizes), dtype=int)
     if sites is not None:

@@ -1,5 +1,6 @@
 """Metrics of held-out predictions, with family bootstrap intervals and paired differences."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -10,9 +11,13 @@ import pandas as pd
 
 from neuropvs.evaluation.folds import label_codes
 
+log = logging.getLogger(__name__)
+
 METRICS = ("r", "r2", "mae", "rmse")
 COUNTS_PER_BATCH = 1 << 21
 STANDARD_ERRORS_FOR_SIGNAL = 5
+FEWEST_FAMILIES = 10
+FEWEST_CASES = 5
 
 
 @dataclass(frozen=True)
@@ -158,6 +163,15 @@ def assess(
         predicted = ranked = np.zeros((len(observed), 1))
     by_column = _bootstrap(observed, predicted, ranked, labels, strata, families, draws, seed)
 
+    n_units = len(observed)
+    if families.max() + 1 < min(FEWEST_FAMILIES, len(observed) / 2):
+        n_units = families.max() + 1
+        log.warning("Resampling %d families gives no valid interval, so there is none.", n_units)
+        for drawn in by_column.values():
+            drawn[1:] = np.nan
+    if labels is not None and (rarer := min(labels.sum(), len(labels) - labels.sum())) < FEWEST_CASES:
+        log.warning("With %d scored participants in one class, AUC is unreliable and has no interval.", rarer)
+        by_column["auc"][1:] = np.nan
     by_method, start = {}, 0
     for method, values in columns.items():
         span = slice(start, start := start + values.shape[1])
@@ -172,7 +186,7 @@ def assess(
         for name, values in metrics.items():
             row |= _interval(name, values)
         # In a small sample a lucky r also has a small bootstrap error, so the error under no signal is the floor.
-        row["r_se"] = np.fmax(pd.Series(metrics["r"][1:]).std(), 1 / np.sqrt(len(observed)))
+        row["r_se"] = np.fmax(pd.Series(metrics["r"][1:]).std(), 1 / np.sqrt(n_units))
         rows.append(row | {"r_squared": np.maximum(row["r"], 0) ** 2})
     pairs = [
         {"first": first, "second": second, "metric": name}

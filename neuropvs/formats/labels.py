@@ -64,7 +64,7 @@ def _read_cifti(path: Path) -> Labels:
     return Labels(_whole_numbers(data[0]), names, cifti.space_of(columns))
 
 
-def _names_beside(path: Path) -> dict[int, str]:
+def _names_beside(path: Path, ids: np.ndarray) -> dict[int, str]:
     """From the BIDS table of the same name, with the columns `index` and `name`."""
     from neuropvs.formats.tables import read_table
 
@@ -77,7 +77,15 @@ def _names_beside(path: Path) -> dict[int, str]:
         raise DataError(
             f"{table_path} must have the columns `index`, of whole numbers, and `name`, to name {path.name}."
         )
-    return {int(row[index]): row[name] for row in table.rows.values()}
+    pairs = {(int(row[index]), row[name]) for row in table.rows.values()}
+    if len(names := dict(pairs)) < len(pairs):
+        raise DataError(f"{table_path} gives one index two names. Remove the wrong one.")
+    present = set(np.unique(ids).tolist()) - {0}
+    if present == {number + 1 for number in names}:
+        raise DataError(
+            f"{table_path} counts from {min(names)}, but {path.name} from {min(present)}. Add 1 to `index`."
+        )
+    return {number: own for number, own in names.items() if own.casefold() not in ("", "n/a")}
 
 
 def read_labels(path: str | os.PathLike[str]) -> Labels:
@@ -91,7 +99,8 @@ def read_labels(path: str | os.PathLike[str]) -> Labels:
             return _read_gifti(path)
         if name.endswith(".nii") and cifti.is_cifti(path):
             return _read_cifti(path)
-    stored, names = read_stored(path), _names_beside(path)
+    stored = read_stored(path)
     with reading(path):
         space = stored.space if stored.space.format == "nifti" else _hemisphere(path, stored.space.size)
-        return Labels(_whole_numbers(stored.values), names, space)
+        ids = _whole_numbers(stored.values)
+    return Labels(ids, _names_beside(path, ids), space)

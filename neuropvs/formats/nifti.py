@@ -67,8 +67,12 @@ def _space(shape: tuple[int, ...], header: Any, affine: np.ndarray, path: Path) 
     return Space((Voxels((grid[0], grid[1], grid[2]), affine, code=code if 0 < code <= 5 else 2),), "nifti")
 
 
+def _opened(path: Path) -> Any:
+    return igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
 def read(path: Path) -> BrainMap:
-    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+    with _opened(path) as file:
         header = read_header(file)
         if 3000 <= header["intent_code"] < 3100:
             raise DataError("is a compressed CIFTI file, which the format forbids. Decompress it.")
@@ -86,6 +90,16 @@ def read_with_nibabel(path: Path) -> BrainMap:
     image = nib.load(path)
     space = _space(image.shape, image.header, image.affine, path)
     return BrainMap(np.asarray(image.dataobj).flatten(order="F"), space)
+
+
+def lacks_orientation(path: Path) -> bool:
+    """Whether this is a volume whose left and right are a guess: plain Analyze, or NIfTI with no sform or qform."""
+    if not path.name.lower().endswith((".nii", ".nii.gz", ".img", ".hdr")) or path.with_suffix(".mat").exists():
+        return False
+    path = path.with_suffix(".hdr") if path.suffix == ".img" else path
+    with _opened(path) as file:
+        header = read_header(file)
+    return not (header["magic"].item()[:2] in (b"n+", b"ni") and (header["sform_code"] or header["qform_code"]))
 
 
 def reorient(brain_map: BrainMap, like: Space) -> BrainMap:

@@ -1,6 +1,7 @@
 """The container of model, summary and reference files: an .npz of plain arrays, with no pickle."""
 
 import json
+import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,13 +36,26 @@ def write_stored(path: Path, kind: str, content: Stored) -> None:
         np.savez(file, allow_pickle=False, **header, **space_to_arrays(content.space), **content.arrays)
 
 
+def _claimed_bytes(path: Path) -> int:
+    """By the archive's index or by the arrays' own headers, which is what NumPy would allocate."""
+    total = 0
+    with zipfile.ZipFile(path) as archive:
+        if (listed := sum(member.file_size for member in archive.infolist())) > MOST_BYTES:
+            return listed
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                np.lib.format.read_magic(member)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            total += math.prod(shape) * dtype.itemsize
+    return total
+
+
 @contextmanager
 def read_stored_file(path: Path, kind: str) -> Iterator[Stored]:
     """Yield the content. Whatever fails while it is interpreted is reported as damage to the file."""
     with reading(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-                raise DataError(f"unpacks to more than {MOST_BYTES // 10**9} GB, which no {kind} file does.")
+        if _claimed_bytes(path) > MOST_BYTES:
+            raise DataError(f"unpacks to more than {MOST_BYTES // 10**9} GB, which no {kind} file does.")
         with np.load(path, allow_pickle=False) as file:
             if "format_version" not in file or "kind" not in file:
                 raise DataError(f"is not a neuropvs {kind} file.")

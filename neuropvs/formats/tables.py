@@ -17,6 +17,7 @@ from charset_normalizer import from_bytes
 from neuropvs.errors import DataError
 from neuropvs.formats import reading
 
+MISSING_WORDS = {"", "n/a", "na", "nan", "#n/a", "<na>", "null"}
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SEPARATORS = "\t;,|"
 HEADER_SEARCH_ROWS = 30

@@ -70,7 +70,7 @@ class GFactor(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # t
             raise UsageError('`specific` must map each factor to its tests, such as memory = ["picseq", "ravlt"].')
         named = []
         for factor, tests in (self.specific or {}).items():
-            if factor in ("g", "general"):
+            if str(factor).casefold() in ("g", "general"):
                 raise UsageError(
                     f"A specific factor cannot be called {factor}. Tests that load on g alone go in `general`, "
                     "which in a file comes above [specific]."

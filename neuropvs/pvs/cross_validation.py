@@ -136,9 +136,16 @@ class CrossValidator:
         varies = spread > 1e-12 * np.abs(scores).max(axis=-1, keepdims=True)
         return self._held_out(np.divide(centred, spread, out=np.zeros_like(centred), where=varies))
 
+    def _baseline(self, y: np.ndarray) -> np.ndarray:
+        """Each fold's covariate fit at the cohort's mean covariates, which without any is the training mean.
+
+        The training mean itself differs between folds by what the covariates explain, and R² would count that.
+        """
+        return (y - self.Z.residual(y)).mean(axis=-1, keepdims=True)
+
     def _observed(self, y: np.ndarray) -> np.ndarray:
-        """The target less its covariate fit, about its own mean."""
-        return self._held_out(self.Z.residual(y) + self._training_mean(y))
+        """The target, adjusted to the cohort's mean covariates."""
+        return self._held_out(self.Z.residual(y) + self._baseline(y))
 
     def permuted_r(self, y: np.ndarray, method: Method, orders: np.ndarray) -> np.ndarray:
         """Cross-validated r with the target's residuals permuted (Freedman and Lane)."""
@@ -174,7 +181,8 @@ class CrossValidator:
         self, target: Target, y: np.ndarray, fits: dict[str, Fit], methods: dict[str, Method], ids: Any
     ) -> TargetResult:
         scored, observed, raw = self.scored, self._observed(y), y[self.fold_of, np.arange(self.n_rows)]
-        predictions = {name: self._held_out(fit.scores + self._training_mean(y)) for name, fit in fits.items()}
+        baseline = self._baseline(y)
+        predictions = {name: self._held_out(fit.scores + baseline) for name, fit in fits.items()}
         scores = {name: self._standardised(fit.scores) for name, fit in fits.items()}
         labels, strata = raw[scored] if target.levels else None, self.fold_of[scored] if self.within_sites else None
         assessment = assess(

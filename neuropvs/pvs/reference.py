@@ -1,7 +1,7 @@
 """A low-rank stand-in for the features' correlation matrix D, which summary statistics lack."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,8 @@ class Reference:
         shape = (*self.sd.shape, *self.eigenvalues.shape)
         if self.eigenvectors.shape != shape or (*self.mean.shape, *self.reliability.shape) != shape:
             raise DataError("The reference's arrays differ in size, so it is damaged. Build it again.")
+        if not all(np.isfinite(np.sum(getattr(self, item.name))) for item in fields(self)):
+            raise DataError("The reference holds missing or infinite values, so it is damaged. Build it again.")
 
     @property
     def n_varying(self) -> int:

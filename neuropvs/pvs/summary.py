@@ -13,6 +13,7 @@ from neuropvs.evaluation.covariates import covariate_matrix
 from neuropvs.evaluation.targets import check_residual, column_target
 from neuropvs.pvs.standardised import Standardised
 
+MOST_PARTICIPANTS = 10**9
 FAR_TAIL = 30  # p underflows near z = 38
 SAME_UNITS = 3  # SDs within this factor of each other are taken to be in one unit
 
@@ -66,6 +67,8 @@ class Summary:
 
 
 def _check_size(n: int, df: int) -> None:
+    if n > MOST_PARTICIPANTS:
+        raise DataError(f"{n} is more participants than any study has. Check the sample size.")
     if not 3 <= df < n:
         raise DataError(
             f"{n} participants and {n - df - 1} covariate columns cannot make a summary. "

@@ -69,6 +69,11 @@ def is_by_region(result: Saved) -> bool:
     return result.analysis == "regions" or result.cohort["format"] == "table"
 
 
+def lies_on_template(result: Saved, shown: Shown, brain_map: BrainMap) -> bool:
+    """Judged by all that was analysed, so that a thresholded map agrees with the others."""
+    return slices.fits_template(result.read_map(shown.method, "t") if shown.statistic == "tSignificant" else brain_map)
+
+
 def _cortex(halves: Sequence[surfaces.Hemisphere], scale: Scale, smooth: bool) -> list[Panel]:
     row = []
     for mesh, hemi, values in halves:
@@ -84,9 +89,10 @@ def _cortex(halves: Sequence[surfaces.Hemisphere], scale: Scale, smooth: bool) -
 class Slicer:
     """The same slices for every map of a figure, chosen from the first."""
 
-    def __init__(self, brain_map: BrainMap, volume: slices.Volume, compact: bool, thresholded: bool) -> None:
+    def __init__(
+        self, brain_map: BrainMap, volume: slices.Volume, on_template: bool, compact: bool, thresholded: bool
+    ) -> None:
         points, values = volume.support()
-        on_template = slices.fits_template(brain_map, points)
         box = slices.TEMPLATE_BOX if on_template else volume.box()
         is_subcortex = brain_map.space.format == "cifti" and on_template
         regular: Sequence[float] = np.linspace(box[0, 2], box[1, 2], N_SLICES + 2)[1:-1].round().tolist()
@@ -104,7 +110,7 @@ class Slicer:
             "Slices have the left on the left.",
             on_template and "They lie on the MNI152 template.",
             on_template and unnamed and "The maps name no space, so that one is assumed.",
-            not on_template and "No anatomy is shown beneath them, because the maps are not in MNI152 space.",
+            not on_template and "No anatomy is shown: the maps are not in MNI152 space, or need a --mask of the brain.",
         )
 
     def panels(self, volume: slices.Volume, scale: Scale) -> list[Panel]:
@@ -179,10 +185,15 @@ def brain_figure(result: Saved, maps: Sequence[Shown]) -> Picture:
         halves, problem = surfaces.hemispheres(brain_map)
         lines = [_cortex(halves, scale, smooth=not by_region)] if halves else []
         if volume := slices.volume_of(brain_map):
-            slicer = slicer or Slicer(brain_map, volume, compact, thresholded=statistic == "tSignificant")
+            slicer = slicer or Slicer(
+                brain_map, volume, lies_on_template(result, maps[0], brain_map), compact, statistic == "tSignificant"
+            )
             lines.append(slicer.panels(volume, scale))
         if not lines:
             raise NoPictureError(problem or "The maps hold neither vertices nor voxels.")
         lines = [[panel for line in lines for panel in line]] if compact else lines
         rows.append((title, lines, scale) if np.isfinite(brain_map.values).any() else (f"{title}: none", lines, None))
-    return Picture(_compose(rows), sentences("Grey is zero or not analysed.", slicer and slicer.remark, problem))
+    caveat = result.cohort.get("sides_assumed") and "The files have no orientation, so the sides may be swapped."
+    return Picture(
+        _compose(rows), sentences("Grey is zero or not analysed.", slicer and slicer.remark, caveat, problem)
+    )

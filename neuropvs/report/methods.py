@@ -85,6 +85,7 @@ def _data(results: Results) -> str:
         factor
         and any(result.analysis in ("pvs", "regions") for result in results)
         and "For prediction, that model was fitted to training rows only.",
+        cohort.get("sides_assumed") and "The files had no orientation, so their first axis was taken to run leftwards.",
         options.get("mask") and "The maps were restricted to a mask.",
         options.get("smooth") and f"They were smoothed at {options['smooth']:g} mm FWHM.",
         options.get("resample") and f"Surfaces were resampled to {options['resample']}.",
@@ -92,6 +93,10 @@ def _data(results: Results) -> str:
         first.analysis != "validation"
         and "A feature was kept if 90% of rows had it and at least five differed from its commonest value, and "
         "remaining gaps were filled with its mean.",
+        first.analysis != "validation"
+        and cohort["masks"]
+        and (options.get("smooth") or options.get("resample"))
+        and "Values under a fifth of a typical map's peak did not count as differing.",
     )
 
 
@@ -192,6 +197,9 @@ def _regions(results: Results) -> str:
         f"testing{f', keeping {whole} together' if whole else ''}.",
         first.summary["fences"] and outliers,
         _adjustment(first, "the regions and the target, as estimated in the training rows"),
+        first.covariates
+        and INTERACTIVE & set(names)
+        and "For the non-linear algorithms, a region with one value in a tenth of the rows was left unadjusted.",
         options["cv"] == "site" and "Each test site was centred on its own mean.",
         "Each part was standardised by itself." if paper else "Both parts took the training rows' scaling.",
         f"We fitted {joined(map(in_prose, names))}.",

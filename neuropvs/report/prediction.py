@@ -14,6 +14,12 @@ from neuropvs.report.words import METRICS, bracketed, in_prose, joined, label, n
 MOST_LEVELS = 40
 
 
+def _verdict(row: pd.Series) -> str:
+    if row["signal"] or pd.isna(row["r"]):
+        return "yes" if row["signal"] else "no model"
+    return "not tested" if row["r"] > 0 and pd.isna(row["p_permutation"]) else "not detected"
+
+
 def performance_table(result: Saved) -> Table:
     table = result.performance
     metrics = [name for name in METRICS if name in table and (in_target_units(result) or name in ("r", "auc"))]
@@ -24,7 +30,7 @@ def performance_table(result: Saved) -> Table:
             *(bracketed(row, metric) for metric in metrics),
             *([number(row["r_squared"])] if squared else []),
             p_value(row["p_permutation"]),
-            "yes" if row["signal"] else "no model" if pd.isna(row["r"]) else "not detected",
+            _verdict(row),
         ]
         for method, row in table.iterrows()
     ]
@@ -71,7 +77,8 @@ def _scatter(result: Saved) -> Blocks:
         levels and f"{levels[0]} is coded 0 and {levels[1]} is coded 1.",
         adjusted and f"The target is adjusted for {joined(result.covariates)}.",
     )
-    name = short(result.target, 22) + (", adjusted" if adjusted else "")
+    in_sds = result.analysis == "regions" and result.options["protocol"] == "paper"
+    name = short(result.target, 22) + (", adjusted" if adjusted else "") + (" (SDs)" if in_sds else "")
     observed, predicted = rows["observed"].to_numpy(), rows["score"].to_numpy()
     draw = partial(charts.predicted_against_observed, observed, predicted, name, same_units)
     yield Plot("predictions", "Predicted against observed", caption, draw, essential=result.analysis != "regions")

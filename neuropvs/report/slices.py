@@ -71,11 +71,12 @@ def template() -> Volume:
     return volume
 
 
-def fits_template(brain_map: BrainMap, points: np.ndarray) -> bool:
-    """Whether no other space is named, and most of these points lie within the template's brain."""
+def fits_template(brain_map: BrainMap) -> bool:
+    """Whether no other space is named, and most of the map's voxels lie within the template's brain."""
     if brain_map.space.format == "nifti" and not same_template(brain_map.space.name, "MNI152"):
         return False
-    return not len(points) or bool(np.isfinite(template().at(points)).mean() >= LEAST_WITHIN_TEMPLATE)
+    points = volume.support()[0] if (volume := volume_of(brain_map)) else ()
+    return not len(points) or bool(np.isfinite(template().at(np.asarray(points))).mean() >= LEAST_WITHIN_TEMPLATE)
 
 
 def strongest_levels(points: np.ndarray, values: np.ndarray, regular: Sequence[float]) -> list[float]:

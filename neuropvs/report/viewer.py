@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neuropvs import anatomy
-from neuropvs.brain import BrainMap
 from neuropvs.report import slices, surfaces
-from neuropvs.report.brains import Scale, Shown, is_by_region, scale_of
+from neuropvs.report.brains import Scale, Shown, is_by_region, lies_on_template, scale_of
 from neuropvs.report.saved import NoPictureError, Saved
 
 COARSER = {"fsaverage": "fsaverage6"}  # its first vertices, at a quarter of the page's size
@@ -57,12 +56,11 @@ def _rotatable(halves: list[surfaces.Hemisphere], scale: Scale, title: str) -> V
     return Viewer(view.get_standalone(), f"Drag to rotate the cortex, and scroll to zoom.{thinned}")
 
 
-def _sliceable(brain_map: BrainMap, volume: slices.Volume, scale: Scale) -> Viewer:
+def _sliceable(volume: slices.Volume, scale: Scale, on_template: bool) -> Viewer:
     from nibabel import Nifti1Image
     from nilearn.plotting import view_img
 
     points, values = volume.support()
-    on_template = slices.fits_template(brain_map, points)
     low, high = slices.TEMPLATE_BOX + ROOM_FOR_LABELS_MM if on_template else volume.box()
     step = 2.0 if on_template else float((high - low).max() / MOST_VOXELS_ACROSS)
     affine = np.diag([step, step, step, 1])
@@ -101,7 +99,7 @@ def viewers_of(result: Saved, shown: Shown) -> list[Viewer]:
         if any(np.isfinite(half.values).any() for half in halves):
             viewers.append(_rotatable(halves, scale, shown.title))
         if volume and np.isfinite(volume.values).any():
-            viewers.append(_sliceable(brain_map, volume, scale))
+            viewers.append(_sliceable(volume, scale, lies_on_template(result, shown, brain_map)))
     if not viewers:
         raise NoPictureError(problem or "The map is zero everywhere.")
     return [_repaired(viewer) for viewer in viewers]

@@ -72,6 +72,8 @@ def bracketed(row: Any, metric: str, layout: str = "{} [{}, {}]") -> str:
     show: Any = size if metric in ("mae", "rmse") else number
     if not math.isfinite(row[metric]):
         return ABSENT
+    if not math.isfinite(row[f"{metric}_low"]):
+        return layout[: layout.index("{}") + 2].format(show(row[metric]))
     return layout.format(*(show(row[metric + end]) for end in ("", "_low", "_high")))
 
 

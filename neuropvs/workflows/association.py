@@ -134,7 +134,9 @@ def _result(
     if cohort.space.format == "table":
         tables["statistics"] = pd.DataFrame({"region": names, **maps})
     count = int(np.count_nonzero(labels))
-    finding = f"{count:,} of {len(labels):,} features in {len(clusters)} clusters have" if count else "no feature has"
+    where = f" in {len(clusters):,} clusters" if cohort.space.format != "table" and len(clusters) > 1 else ""
+    finding = f"{count:,} of {len(labels):,} features{where} {'have' if count > 1 else 'has'}"
+    finding = finding if count else "no feature has"
     summary |= facts | {
         "levels": target.levels,
         "n_features": len(labels),

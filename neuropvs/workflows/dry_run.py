@@ -37,11 +37,11 @@ def _features(source: Source) -> int:
     return int(np.median([np.unpackbits(bits).sum() for bits in stored]))
 
 
-def _seconds(options: Options, n_rows: int, n_features: int, are_masks: bool) -> float:
+def _seconds(options: Options, n_rows: int, n_features: int, as_runs: bool) -> float:
     methods = options.methods
     per_permutation = n_features * (n_rows * PERMUTATION_PER_VALUE + methods.tfce * TFCE_PER_FEATURE)
     costs = {
-        "pvs": n_rows * n_features * PVS_PER_VALUE / (4 if are_masks else 1),
+        "pvs": n_rows * n_features * PVS_PER_VALUE / (4 if as_runs else 1),
         "association": methods.permutations * per_permutation,
         "regions": 20 + n_rows * REGIONS_PER_ROW,
     }
@@ -51,15 +51,15 @@ def _seconds(options: Options, n_rows: int, n_features: int, are_masks: bool) ->
 def describe(options: Options, source: Source, targets: Targets) -> None:
     brain, n_features = source.brain, _features(source)
     log.info("Space: %s. Covariates: %s.", brain.space, listing(source.design, 20) or "none")
-    seconds, most_rows = 0.0, 0
+    as_runs, seconds, most_rows = brain.are_masks and not options.selection.smooth, 0.0, 0
     for name in targets.names or [""]:
         outcomes = targets.columns(name) if name else []
         reasons = source.reasons(outcomes)
         n_rows = int((reasons == "").sum())
         log.info("%s: %s", name or "Cohort", describe_exclusions(n_rows, source.exclusions(reasons, outcomes)))
-        seconds, most_rows = seconds + _seconds(options, n_rows, n_features, brain.are_masks), max(most_rows, n_rows)
-    seconds += most_rows * (brain.space.size / 20 if brain.are_masks else n_features) * READING_PER_VALUE
-    n_bytes = 4 * most_rows * n_features // (10 if brain.are_masks else 1)  # Masks are kept as runs.
+        seconds, most_rows = seconds + _seconds(options, n_rows, n_features, as_runs), max(most_rows, n_rows)
+    seconds += most_rows * (brain.space.size / 20 if as_runs else n_features) * READING_PER_VALUE
+    n_bytes = 4 * most_rows * n_features // (10 if as_runs else 1)
     in_memory = fits_in_memory(n_bytes, options.running.memory_gb)
     log.info(
         "Estimated matrix: %d x %d, %.2g GB, %s.",

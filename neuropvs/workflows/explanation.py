@@ -158,7 +158,8 @@ def _agreement(importance: pd.DataFrame, outside: pd.DataFrame | None) -> Tables
     tables = {"agreement": pd.DataFrame(pairs, columns=["first", "second", "spearman"])}
     if outside is not None:
         rows, known = [], outside.dropna().join(wide, how="inner")
-        for extent, part in {"cortex": known[known["cortical"]], "whole brain": known}.items():
+        extents = {"cortex": known[known["cortical"]]} | ({} if known["cortical"].all() else {"whole brain": known})
+        for extent, part in extents.items():
             ranks = part.assign(size=part["value"].abs()).drop(columns="cortical").corr(method="spearman")
             rows += [(name, extent, len(part), ranks.loc[name, "value"], ranks.loc[name, "size"]) for name in wide]
         tables["map_agreement"] = pd.DataFrame(

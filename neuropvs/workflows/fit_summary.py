@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from neuropvs.brain import BrainMap, Space
 from neuropvs.cohort.maps import statistic_in
 from neuropvs.cohort.reader import read_like
-from neuropvs.errors import DataError, UsageError
+from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.evaluation.targets import is_reversed
 from neuropvs.formats.nifti import reorient
 from neuropvs.formats.sidecars import json_text
@@ -43,10 +43,12 @@ def _from_maps(
         )
     summaries = []
     for files, n in zip(studies, sizes, strict=True):
-        kind = statistic or statistic_in(files[0].name)
-        if kind not in ("t", "z"):
-            raise UsageError(f"The name of {files[0]} does not say that it holds t or z. Add --stat t or --stat z.")
-        convert = Summary.from_t if kind == "t" else Summary.from_z
+        kinds = {statistic or statistic_in(file.name) for file in files}
+        if kinds not in ({"t"}, {"z"}):
+            raise UsageError(
+                f"The names do not say that {listing(files)} hold t, or z. If they do, add --stat t or --stat z."
+            )
+        convert = Summary.from_t if "t" in kinds else Summary.from_z
         summaries.append(Shared(convert(read_like(files, space), n, n_covariates), space, None))
     return summaries
 

@@ -89,6 +89,7 @@ def _describe(study: Study, included: pd.DataFrame) -> dict[str, Any]:
         "n_elements": sample.space.size,
         "statistic": source.brain.statistic,
         "masks": source.brain.are_masks,
+        "sides_assumed": source.brain.sides_are_assumed,
         "zeros": "data" if sample.zeros_are_data else "missing",
     }
 

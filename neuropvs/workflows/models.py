@@ -33,6 +33,10 @@ class Distribution:
     sd: float
     percentiles: list[float]  # the 1st to the 99th
 
+    def __post_init__(self) -> None:
+        if len(self.percentiles) != len(PERCENTILES):
+            raise ValueError("its percentiles are incomplete")
+
     @classmethod
     def of(cls, scores: np.ndarray) -> "Distribution":
         return cls(float(scores.mean()), float(scores.std()), np.percentile(scores, PERCENTILES).tolist())
@@ -69,6 +73,15 @@ class ScoreAdjustment:
                 slopes[str(name)] = next(numbers)
         adjusted = adjustment.residual(scores) + scores.mean()
         return cls(intercept - float(scores.mean()), slopes, levels, Distribution.of(adjusted))
+
+
+def covariate_ranges(covariates: pd.DataFrame) -> dict[str, list[float]]:
+    """Each numeric column's range, rounded outwards to two digits so that it is no one's value."""
+    ranges = {}
+    for name, column in covariates.select_dtypes("number").items():
+        unit = 10.0 ** (np.floor(np.log10(column.abs().max() or 1)) - 1)
+        ranges[str(name)] = [float(np.floor(column.min() / unit) * unit), float(np.ceil(column.max() / unit) * unit)]
+    return ranges
 
 
 class Scored(NamedTuple):
@@ -139,9 +152,8 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         if mask := {name.removeprefix(MASK): array for name, array in arrays.items() if name.startswith(MASK)}:
             metadata["input_mask"] = space_from_arrays(mask)
         model = Model(space, **metadata)
-        numbers = np.concatenate([model.weights, model.mean, model.sd, [model.intercept]])
-        if not (
-            model.weights.shape == model.mean.shape == model.sd.shape == (space.size,) and np.isfinite(numbers).all()
-        ):
+        if any(arrays[name].shape != (space.size,) for name in ARRAYS if name in arrays):
             raise ValueError("its weights do not fit its Space")
+        if not np.isfinite(np.r_[model.weights, model.mean, model.sd, model.intercept]).all():
+            raise ValueError("it holds missing or infinite values")
         return model

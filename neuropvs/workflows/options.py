@@ -22,6 +22,7 @@ Algorithm = Literal[
 ]
 Explainer = Literal["importance", "selection", "ale", "interactions", "none"]
 MOST_FOLDS = 200
+MOST_JOBS = 4096
 MOST_PERMUTATIONS = 1_000_000
 
 
@@ -107,7 +108,7 @@ class Options:
             "--region-names needs --region-table.": self.selection.region_table or not self.selection.region_names,
             "--tfce needs permutations.": not methods.tfce or methods.permutations,
             "--smooth must be from 0 to 100 mm.": 0 <= (self.selection.smooth or 0) <= 100,
-            "--n-jobs must be at least 1.": running.n_jobs is None or running.n_jobs >= 1,
+            f"--n-jobs must be from 1 to {MOST_JOBS:,}.": running.n_jobs is None or 1 <= running.n_jobs <= MOST_JOBS,
             "--memory-gb must be above 0.": running.memory_gb is None or running.memory_gb > 0,
             "--tfce needs --analysis association.": not methods.tfce or "association" in self.analyses,
             "--learning-curve needs --analysis pvs.": not methods.learning_curve or "pvs" in self.analyses,

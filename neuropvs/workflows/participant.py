@@ -77,7 +77,7 @@ def _scores(
     if model.adjustment:
         wanted = [*model.adjustment.slopes, *model.adjustment.levels]
         effects, notes = scoring.covariate_effects(
-            model.adjustment, open_phenotype(options.input, brain, options.selection, options.columns, wanted)
+            model, open_phenotype(options.input, brain, options.selection, options.columns, wanted)
         )
     placed = scoring.placed_in_cohort(model, table["score"].to_numpy(dtype=float), effects[table.index])
     table = table.assign(**placed, adjustment=np.array(notes)[table.index], method=model.method, target=model.target)

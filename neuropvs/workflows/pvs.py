@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -41,11 +40,18 @@ def _model(study: Study, Z: Standardised, found: TargetResult, method: str) -> M
     final = found.final[method]
     used = final.coef != 0 if final.coef.any() else np.ones(len(final.coef), dtype=bool)
     space, sd, held_out = study.cohort.space.subset(used), Z.sd[-1], found.predictions[method].to_numpy()
-    model = study.model(
-        method, found.target, space, final.coef[used], final.intercept, Z.mean[used], sd[used], final.scores, held_out
-    )
-    return replace(
-        model, details={"signal_fraction": found.signal_fraction} if method.startswith("pvsB") else final.prior
+    details = {"signal_fraction": found.signal_fraction} if method.startswith("pvsB") else final.prior
+    return study.model(
+        method,
+        found.target,
+        space,
+        final.coef[used],
+        final.intercept,
+        Z.mean[used],
+        sd[used],
+        final.scores,
+        held_out,
+        details,
     )
 
 

@@ -127,11 +127,10 @@ def _model(study: Study, cohort: Cohort, ready: Prepared, target: Target, name: 
         X.std(axis=0),
         clipped @ weights + intercept,
         held_out,
+        tuned.settings,
         train,
     )
-    return replace(
-        model, low=ready.low, high=ready.high, own_atlas=bool(study.options.methods.atlas), details=tuned.settings
-    )
+    return replace(model, low=ready.low, high=ready.high, own_atlas=bool(study.options.methods.atlas))
 
 
 def _tuning_tables(fitted: dict[str, Tuned]) -> dict[str, pd.DataFrame]:

@@ -17,7 +17,7 @@ from neuropvs.cohort.phenotype import Phenotype
 from neuropvs.cohort.records import Decoder, Entry
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, UsageError, listing
-from neuropvs.workflows.models import Model, ScoreAdjustment, Scored, load_model
+from neuropvs.workflows.models import Model, Scored, load_model
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.study import atlas_of
 
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 LEAST_COVERAGE = 0.75
 FAR_DISTANCE = 3
+FAR_RANGES, FAR_RATIO = 2, 4
 
 
 def open_brain_and_model(options: Options, work_dir: Path | None) -> tuple[BrainData, Model | None]:
@@ -110,40 +111,47 @@ def warn_of_distance(model: Model, scored: pd.DataFrame) -> None:
         )
 
 
-def covariate_effects(adjustment: ScoreAdjustment, phenotype: Phenotype) -> tuple[np.ndarray, list[str]]:
-    """What the covariates add to each visit's score, NaN where they are not all known, and what was done."""
-    n_visits, names = len(phenotype.visits), [*adjustment.slopes, *adjustment.levels]
-    if absent := [name for name in names if not phenotype.has(name)]:
+def _is_far(numbers: np.ndarray, low: float, high: float) -> np.ndarray:
+    """So far beyond the training range that the unit must be another, as months are for years."""
+    reach = FAR_RANGES * (high - low)
+    return (numbers < low - reach) | (numbers > high + reach) | ((numbers < low / FAR_RATIO) & (low > 0))
+
+
+def covariate_effects(model: Model, phenotype: Phenotype) -> tuple[np.ndarray, list[str]]:
+    """What the covariates add to each visit's score, NaN where they are not all usable, and what was done."""
+    adjustment, n_visits = model.adjustment, len(phenotype.visits)
+    assert adjustment is not None
+    if absent := [name for name in (*adjustment.slopes, *adjustment.levels) if not phenotype.has(name)]:
         return np.full(n_visits, np.nan), [f"none: no column {listing(absent)}"] * n_visits
-    terms, unseen = {}, {}
+    terms, far, unseen = {}, {}, {}
     for name, slope in adjustment.slopes.items():
         numbers = phenotype.reader.numbers(name, phenotype.cells(name))
         if numbers is None:
             raise DataError(f"The model takes {name!r} as a number, but here the column holds words.")
-        terms[name] = slope * numbers
+        low, high = model.details.get("covariate_ranges", {}).get(name, (-np.inf, np.inf))
+        far[name] = _is_far(numbers, low, high)
+        terms[name] = np.where(far[name], np.nan, slope * numbers)
+        if far[name].any():
+            log.warning(
+                "%s was %g to %g in training, so %d scores with values such as %g are not adjusted. Check its unit.",
+                *(name, low, high, far[name].sum(), numbers[far[name]][0]),
+            )
     for name, effects in adjustment.levels.items():
         keys = pd.Series([category_key(cell.text) if cell else None for cell in phenotype.cells(name)], dtype=object)
         unseen[name] = (keys.notna() & ~keys.isin(list(effects))).to_numpy()
         terms[name] = np.where(unseen[name], 0, keys.map(effects).to_numpy(dtype=float))
         if unseen[name].any():
-            log.warning(
-                "%s: the model knows %s, so %s get an average effect.",
-                name,
-                listing(effects),
-                listing(keys[unseen[name]].unique()),
-            )
-    notes = []
-    for row in range(n_visits):
-        missing, new = (
-            [name for name in names if np.isnan(terms[name][row])],
-            [name for name in unseen if unseen[name][row]],
-        )
-        notes.append(
-            f"none: missing {listing(missing)}"
-            if missing
-            else "covariates" + (f", with a new {listing(new)}" if new else "")
-        )
-    return adjustment.intercept + np.sum(list(terms.values()), axis=0), notes
+            new = listing(keys[unseen[name]].unique())
+            log.warning("%s: the model knows %s, so %s get an average effect.", name, listing(effects), new)
+    missing = {name: np.isnan(values) for name, values in terms.items()}
+
+    def note(row: int) -> str:
+        beyond, lacking, new = (listing(name for name in kind if kind[name][row]) for kind in (far, missing, unseen))
+        if beyond or lacking:
+            return f"none: {beyond} far from the training range" if beyond else f"none: missing {lacking}"
+        return "covariates" + (f", with a new {new}" if new else "")
+
+    return adjustment.intercept + np.sum(list(terms.values()), axis=0), list(map(note, range(n_visits)))
 
 
 def placed_in_cohort(model: Model, scores: np.ndarray, effects: np.ndarray) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from neuropvs.evaluation.covariates import code_covariates
 from neuropvs.evaluation.targets import Target
 from neuropvs.pvs.reference import Reference, build_reference
 from neuropvs.runtime.timing import step
-from neuropvs.workflows.models import Distribution, Model, Preprocessing, ScoreAdjustment
+from neuropvs.workflows.models import Distribution, Model, Preprocessing, ScoreAdjustment, covariate_ranges
 from neuropvs.workflows.options import Options
 
 FEWEST_PARTICIPANTS = 10
@@ -107,6 +107,7 @@ class Study:
         sd: np.ndarray,
         scores: np.ndarray,
         held_out: np.ndarray,
+        details: dict[str, Any],
         train: Any = slice(None),
     ) -> Model:
         """A linear score ready to be saved. `scores` are those of the rows in `train`, which it does not keep."""
@@ -131,4 +132,5 @@ class Study:
             adjustment=adjustment,
             held_out_sd=float(held_out.std()),
             levels=list(target.levels) if target.levels else None,
+            details=details | {"covariate_ranges": covariate_ranges(covariates)},
         )

@@ -1,6 +1,5 @@
 """From the names after --target to what is predicted."""
 
-import tomllib
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, NeuropvsError, UsageError
 from neuropvs.evaluation.targets import Target, column_target
-from neuropvs.formats import reading
+from neuropvs.runtime.toml import read_toml
 from neuropvs.workflows.options import Options
 
 FACTOR = "g"
@@ -26,8 +25,7 @@ class Targets:
         if FACTOR not in self.names:
             raise UsageError(f"--factor-model defines the target {FACTOR}. Add it to --target.")
         path = locate(options.methods.factor_model, options.input)
-        with reading(path):
-            self._description = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        self._description = read_toml(path, 'memory = ["picseq", "ravlt"]')
         try:
             self._tests = list(self._model().required_columns)
         except NeuropvsError as error:

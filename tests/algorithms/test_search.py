@@ -105,7 +105,7 @@ def test_mistakes_are_named(tune):
         tune(X, y, folds, "quick", 0)
     with pytest.raises(DataError, match="missing"):
         tune(X * np.nan, y, folds, "fast", 0)
-    with pytest.raises(DataError, match="shapes"):
+    with pytest.raises(DataError, match="one value a row"):
         tune(X, y[:9], folds, "fast", 0)
     with pytest.raises(DataError, match="folds"):
         tune(X, y, make_folds(12, 2), "fast", 0)

@@ -207,3 +207,23 @@ def test_missing_and_damaged_atlases_are_named(tmp_path):
     (tmp_path / "lh.mine.annot").write_bytes(b"\0\0\0\x09 cut short")
     with pytest.raises(DataError, match=r"lh\.mine\.annot is damaged"):
         user_atlas(tmp_path / "lh.mine.annot", standard_space("fsaverage5"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("1 A,2 n/a,3 C", ("A", "region-2", "C")),
+        ("0 Background,1 A,2 B,3 C", ("A", "B", "C")),
+        ("0 A,1 B,2 C", "counts from 0"),
+        ("1 A,2 B,2 C", "two names"),
+    ],
+)
+def test_a_label_table_never_misnames_a_region(tmp_path, rows, expected):
+    nib.save(nib.Nifti1Image(np.arange(8, dtype="f4").reshape(2, 2, 2) % 4, np.eye(4)), path := tmp_path / "a.nii")
+    (tmp_path / "a.tsv").write_text(f"index name,{rows}".replace(" ", "\t").replace(",", "\n"))
+    space = Space((Voxels((2, 2, 2), np.eye(4)),), "nifti")
+    if isinstance(expected, str):
+        with pytest.raises(DataError, match=expected):
+            user_atlas(path, space)
+    else:
+        assert user_atlas(path, space).names == expected

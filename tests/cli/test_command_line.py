@@ -129,3 +129,14 @@ def test_input_past_a_limit_is_refused_within_caps_on_time_and_memory(folder, tm
     command = [sys.executable, "-m", "neuropvs", folder, tmp_path / "out", *spoil(folder), "--n-jobs", "1"]
     done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
     assert done.returncode == code and words in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("words", [["--covariates"], ["--site", ""], ["--site="], ["--covariates", "age", ""]])
+def test_an_option_without_its_value_is_refused(folder, tmp_path, cli, words):
+    cli(folder, tmp_path / "out", "group", "--target", "score", *words, code=64)
+
+
+def test_any_spelling_of_an_option_comes_before_the_config_file(folder, tmp_path, cli):
+    (tmp_path / "c.toml").write_text('target = "score"\npvs_methods = ["pvsU"]\n')
+    cli(folder, tmp_path / "out", "group", "--config", tmp_path / "c.toml", "--pvs_methods=minP")
+    assert json.loads((tmp_path / "out/group/score/pvs/run.json").read_text())["options"]["pvs_methods"] == ["minP"]

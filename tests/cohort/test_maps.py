@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 
 from neuropvs import cross_validate_pvs, load_cohort
+from neuropvs.brain import Space, Surface
 from neuropvs.cohort import masks, reader
 from neuropvs.cohort.features import choose_features
 from neuropvs.cohort.matrix import DiskMatrix, assemble
@@ -16,6 +18,10 @@ from neuropvs.errors import DataError
 from tests.builders import AFFINE, NAME, SHAPE, SIZE, build, read_tsv, save, save_table
 
 SURFACE = "{sub}/{sub}_hemi-L_space-fsaverage_statmap.func.gii"
+
+
+def line_of(size):
+    return Space((Surface("", size),), "gifti")
 
 
 def path_of(folder, number, name=NAME):
@@ -33,7 +39,7 @@ def test_the_mask_and_the_filling_equal_a_plain_loop(seed, zeros_are_data):
     seen = [column[ok] for column, ok in zip(X.T, present.T, strict=True)]
     keep = np.array([len(own) >= 27 and len(own) - np.unique(own, return_counts=True)[1].max() >= 5 for own in seen])
     entries = [Entry.of(Record.of(row, zeros_are_data)) for row in X]
-    features = choose_features(entries, X.shape[1], zeros_are_data, True)
+    features = choose_features(entries, line_of(X.shape[1]), zeros_are_data, True)
     np.testing.assert_array_equal(features.keep, keep)
     matrix, coverage = assemble(entries, features, zeros_are_data, None)
     means = [own.mean() for own, kept in zip(seen, keep, strict=True) if kept]
@@ -188,7 +194,7 @@ def test_masks_kept_as_runs_equal_the_dense_matrix(monkeypatch, solver):
     rng, place = np.random.default_rng(0), np.arange(20000)
     X = sum((np.abs(place - rng.integers(20000, size=(60, 1))) < rng.integers(3000, size=(60, 1))) for _ in range(3))
     entries = [Entry.of(Record.of(row, True)) for row in X]
-    features = choose_features(entries, 20000, True, True)
+    features = choose_features(entries, line_of(20000), True, True)
     runs, dense = masks.as_runs(entries, features), X[:, features.keep].astype(np.float32)
     assert len(runs.spans) > 1
     np.testing.assert_array_equal(runs, dense)
@@ -222,3 +228,33 @@ def test_outside_a_mask_is_neither_zero_nor_empty(tmp_path, cli):
     save(path_of(tmp_path / "in", 9), np.zeros(SIZE))
     cli(tmp_path / "in", tmp_path / "out", "participant", "--mask", mask, "--atlas", atlas, "--overwrite")
     assert [path.name for path in (tmp_path / "out/sub-09").iterdir()] == ["sub-09_checks.json"]
+
+
+@pytest.mark.parametrize("smoothed_by", ["neuropvs", "another tool"])
+def test_smoothed_lesions_predict_as_well_as_the_lesions(tmp_path, smoothed_by):
+    rng, grid = np.random.default_rng(0), np.moveaxis(np.indices((24, 24, 24)), 0, -1)
+    centres, radii = rng.normal(12, 3, (120, 3)), rng.uniform(2, 5, 120)
+    lesions = np.array([np.linalg.norm(grid - at, axis=-1) < size for at, size in zip(centres, radii, strict=True)])
+    score = np.sqrt(lesions[:, :12].sum(axis=(1, 2, 3))) + rng.normal(size=120)
+    build(tmp_path, n=120)
+
+    def r2(maps, **options):
+        for number, values in enumerate(maps, start=1):
+            save(path_of(tmp_path, number), values)
+        cohort = load_cohort(tmp_path, **options)
+        return cross_validate_pvs(cohort.data, score, methods=["pvsB"]).performance["r2"][0]
+
+    plain, blurred = r2(lesions), gaussian_filter(lesions.astype(float), (0, 1.3, 1.3, 1.3))
+    assert plain > 0.4
+    assert (r2(lesions, smooth=6) if smoothed_by == "neuropvs" else r2(blurred, zeros="data")) > plain - 0.1
+
+
+@pytest.mark.parametrize(("kind", "is_warned"), [(nib.AnalyzeImage, True), (nib.Nifti1Pair, False)])
+def test_files_that_do_not_say_which_side_is_left_are_warned_of_in_every_run(tmp_path, caplog, kind, is_warned):
+    X, _ = build(tmp_path / "in")
+    for number, values in enumerate(X, start=1):
+        kind(values.reshape(SHAPE), AFFINE).to_filename(tmp_path / "in" / f"con_{number:02d}.img")
+    for _ in range(2):
+        caplog.clear()
+        load_cohort(tmp_path / "in", maps="con_{subject}.img", work_dir=tmp_path / "work")
+        assert ("which side is left" in caplog.text) == is_warned

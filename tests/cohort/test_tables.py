@@ -175,3 +175,20 @@ def test_a_region_tables_ids(tmp_path, form):
 def test_a_mistyped_id_column_is_not_replaced_by_another(cohort):
     with pytest.raises(UsageError, match="--id-column IDD"):
         load_cohort(cohort[0], id_column="IDD")
+
+
+@pytest.mark.parametrize(("named", "ending"), [("ses-01", "tsv"), ("ses_01", "tsv"), ("1", "csv"), ("baseline", "tsv")])
+def test_a_visit_never_takes_a_value_that_changes_between_visits(tmp_path, named, ending):
+    for visit in (1, 2):
+        _, table = build(tmp_path, f"{{sub}}/{{sub}}_ses-0{visit}_statmap.nii.gz", seed=visit)
+    for sub, age, sex in table[["participant_id", "age", "sex"]].to_numpy():
+        rows = f"session_id,age,sex\n{named},{age + 1},{sex}\n".replace(",", "\t" if ending == "tsv" else ",")
+        (tmp_path / sub / f"{sub}_sessions.{ending}").write_text(rows)
+    if named == "baseline":
+        with pytest.raises(DataError, match="Name the visits as the maps do"):
+            load_cohort(tmp_path, target="age")
+        return
+    assert len(load_cohort(tmp_path, target="sex").table) == 48
+    cohort = load_cohort(tmp_path, target="age")
+    assert cohort.table["age"].tolist() == (table["age"] + 1).tolist()
+    assert set(map(tuple, cohort.exclusions[["reason", "session_id"]].to_numpy())) == {("missing age", "ses-02")}

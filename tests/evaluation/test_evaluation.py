@@ -99,3 +99,18 @@ def test_stopping_early_keeps_the_error_rate():
     rng, exchange = np.random.default_rng(0), Exchangeability(3)
     p = [permutation_p(rng.random(), lambda orders: rng.random(len(orders)), exchange, 0) for _ in range(6000)]
     assert 0.037 < np.mean(np.less(p, 0.05)) < 0.054
+
+
+@pytest.mark.parametrize("n_families", [1, 2, 9, 10])
+def test_few_families_get_no_interval_and_no_easy_claim(n_families):
+    rng, groups = np.random.default_rng(0), np.arange(400) % n_families
+    shared = rng.normal(size=400) + 3 * groups
+    found = assess(shared + rng.normal(size=400), {"a": shared}, groups=groups)
+    assert found.performance["r_low"].isna().item() == (n_families < 10) != found.clearly_above_zero.item()
+
+
+@pytest.mark.parametrize("cases", [1, 4, 5])
+def test_few_cases_get_no_interval_for_auc(cases):
+    labels = 1.0 * (np.arange(60) < cases)
+    found = assess(labels, {"a": np.random.default_rng(0).normal(size=60)}, labels=labels).performance
+    assert found["auc_low"].isna().item() == (cases < 5) and found[["auc", "r_low"]].notna().all(axis=None)

@@ -81,8 +81,9 @@ def test_each_fold_is_one_linear_map_fitted_to_its_training_rows_alone():
         train = ~np.isin(np.arange(100), held_out.index)
         model = PVS("auto", adjacency=GRID).fit(X[train], y[train], covariates[train], groups[train])
         score = model.predict(X)
-        expected = score - design @ np.linalg.lstsq(design[train], score[train])[0] + y[train].mean()
-        np.testing.assert_allclose(held_out["pvsAuto"], expected[~train], atol=1e-6)
+        expected = score - design @ np.linalg.lstsq(design[train], score[train])[0]
+        average = design.mean(axis=0) @ np.linalg.lstsq(design[train], y[train])[0]
+        np.testing.assert_allclose(held_out["pvsAuto"], expected[~train] + average, atol=1e-6)
     final = result.targets["0"].final["pvsAuto"]
     model = PVS("auto", adjacency=GRID).fit(X, y, covariates, groups)
     np.testing.assert_allclose(final.scores, model.predict(X), atol=1e-6)
@@ -183,7 +184,7 @@ def test_adjacency_without_neighbours_is_ignored_and_one_of_another_size_is_refu
     X, y = sheets(30)
     alone = PVS("auto", adjacency=sparse.csr_array((SIDE**2, SIDE**2))).fit(X, y)
     np.testing.assert_array_equal(alone.coef_, PVS("auto").fit(X, y).coef_)
-    with pytest.raises(DataError, match="adjacency must be 575 by 575"):
+    with pytest.raises(DataError, match="each of 575 features"):
         PVS("auto", adjacency=GRID).fit(X[:, 1:], y)
 
 

@@ -76,11 +76,12 @@ def test_all_nine_scores_equal_a_plain_loop_over_folds(route, n_covariates):
     X, y, covariates = cohort(120, 230)
     covariates = covariates[:, :n_covariates]
     result = cross_validate_pvs(X, y, covariates, solver=route)
-    table = result.predictions
+    table, design = result.predictions, np.column_stack([np.ones(120), covariates])
     for fold in range(1, 11):
         test = (table["fold"] == fold).to_numpy()
+        average = design.mean(axis=0) @ np.linalg.lstsq(design[~test], y[~test])[0]
         for name, expected in dense(X[~test], y[~test], covariates[~test], X[test], covariates[test])[2].items():
-            np.testing.assert_allclose(table[name][test], expected + y[~test].mean(), atol=1e-5, err_msg=name)
+            np.testing.assert_allclose(table[name][test], expected + average, atol=1e-5, err_msg=name)
     (only,) = result.targets.values()
     for name, expected in dense(X, y, covariates, X, covariates)[1].items():
         np.testing.assert_allclose(only.final[name].coef, expected, atol=1e-6, err_msg=name)
@@ -228,3 +229,12 @@ def test_bad_input_is_named():
 @parametrize_with_checks([PVS(), PVS("univariate", keep=0.5)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("folds", [5, 10])
+def test_a_strong_covariate_adds_nothing_to_r2(folds):
+    rng = np.random.default_rng(0)
+    X, noise, near = rng.normal(size=(60, 200)), rng.normal(size=60), rng.normal(size=60)
+    weak, strong = (cross_validate_pvs(X, noise + size * near, near, folds=folds).performance for size in (0, 100))
+    np.testing.assert_allclose(strong[["r", "r2"]], weak[["r", "r2"]], atol=1e-6)
+    assert strong["r2"].max() < 0.1

@@ -245,3 +245,27 @@ def test_the_aomic_tables_as_they_are(real_data, tmp_path, cli):
     assert "one measure" in cli(
         folder, tmp_path / "mixed", "group", "--region-table", *mixed, "--target", "sex", code=65
     )
+
+
+@pytest.mark.parametrize("nothing", ["", "n/a", "NaN"])
+def test_a_column_whose_region_is_missing_is_no_region(tmp_path, nothing):
+    region_table(tmp_path, 30, ["smri_1", "smri_2", "age"], lambda X, e: e)
+    (tmp_path / "names.csv").write_text(f"column,region\nsmri_1,a\nsmri_2,b\nage,{nothing}\n")
+    assert load_cohort(tmp_path, region_table="regions.tsv", region_names="names.csv").space.region_names == ["a", "b"]
+
+
+def test_a_region_called_na_is_refused_as_unclear(tmp_path):
+    region_table(tmp_path, 30, ["smri_1", "age"], lambda X, e: e)
+    (tmp_path / "names.csv").write_text("column,region\nsmri_1,a\nage,NA\n")
+    with pytest.raises(DataError, match="NA for age may be a region or none"):
+        load_cohort(tmp_path, region_table="regions.tsv", region_names="names.csv")
+
+
+def test_a_named_column_that_the_tables_lack_is_reported(tmp_path, caplog):
+    region_table(tmp_path, 30, ["smri_1", "smri_2"], lambda X, e: e)
+    (tmp_path / "names.csv").write_text("column,region\nsmri_1,a\nsmri.2,b\n")
+    with pytest.raises(DataError, match="spell 'smri_2'"):
+        load_cohort(tmp_path, region_table="regions.tsv", region_names="names.csv")
+    (tmp_path / "names.csv").write_text("column,region\nsmri_1,a\nother,b\n")
+    load_cohort(tmp_path, region_table="regions.tsv", region_names="names.csv")
+    assert "no region table has: other" in caplog.text

@@ -111,6 +111,15 @@ def test_adjustment_is_applied_where_the_columns_are(study, tmp_path, cli):
     assert set(plain["adjustment"]) == {"none: no column age"} and plain["score"].equals(scores["score"])
 
 
+@pytest.mark.parametrize(("factor", "shift", "adjusted"), [(12, 0, False), (1 / 12, 0, False), (1, 10, True)])
+def test_a_covariate_in_another_unit_is_not_used(study, tmp_path, cli, factor, shift, adjusted):
+    table = read_tsv(study / "small/participants.tsv")
+    ages = save_table(table.assign(age=(factor * table["age"] + shift).round(2)), tmp_path / "t.tsv")
+    scores = score(cli, study / "small", tmp_path / "a", model_in(study, out="adjusted"), "--phenotype", ages)
+    assert set(scores["adjustment"]) == {"covariates" if adjusted else "none: age far from the training range"}
+    assert adjusted or abs(scores["z"].mean()) < 0.3
+
+
 def rewritten(study, folder, change, rename=lambda name: name):
     """Three people of the small study, with no table, and their maps changed."""
     for number, source in enumerate(sorted((study / "small").glob("sub-*"))[:3]):
