@@ -95,7 +95,7 @@ def tuning_curve(
 
 def _fold_rmse(fold: Fold, sums: Sums, mixtures: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     coef, intercept = sums.problem(fold.train).fit(mixtures[:, None], penalties, exact=False)
-    X, y = sums.X[fold.test], sums.Y[fold.test, 0]
+    X, y = sums.X.raw[fold.test], sums.Y.raw[fold.test, 0]
     rmse = []
     for k in np.split(np.arange(len(coef)), len(mixtures)):  # a mixture at a time bounds the memory
         errors = coef[k] @ X.T + intercept[k, None] - y

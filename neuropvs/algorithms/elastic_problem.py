@@ -5,6 +5,7 @@
 where every SD has divisor n and belongs to the rows being fitted.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from numbers import Real
 
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from neuropvs.algorithms.elastic_solver import solve
 from neuropvs.errors import UsageError
+from neuropvs.runtime.kernels import kernel
 
 
 def check_settings(mixture: float | None, penalty: float | None) -> None:
@@ -52,40 +54,77 @@ class Problem:
         return np.abs(self.cross).max(axis=1) * self.y_sd / max(mixture, 0.001)
 
 
+class Centred:
+    """Columns less their means."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.raw = values
+        self.values = np.subtract(
+            values, values[0], order="C", dtype=float
+        )  # so that a constant column becomes exactly 0
+        shift = self.values.mean(axis=0)
+        self.values -= shift
+        self.mean, self.squares = values[0] + shift, np.einsum("ij,ij->j", self.values, self.values)
+
+
 class Sums:
     """The cross-products of X (n_rows, n_features) and Y (n_rows, n_responses). A fold's follow by subtraction."""
 
-    def __init__(self, X: np.ndarray, Y: np.ndarray, xx: np.ndarray | None = None) -> None:
-        """`xx` saves work where the centred X'X is known, as `totals[0]` of other sums of the same X."""
-        self.X, self.Y, self.n_features = X, Y, X.shape[1]
-        self.centred = np.hstack([X, Y])
-        first = self.centred[0].copy()
-        self.centred -= first  # so that a constant column becomes exactly 0
-        shift = self.centred.mean(axis=0)
-        self.centred -= shift
-        self.mean = first + shift
-        self.totals = self._products(self.centred, xx)
+    def __init__(self, X: np.ndarray, Y: np.ndarray) -> None:
+        self.X, self.Y = Centred(X), Centred(Y)
+        self._xx, self._yx = self.X.values.T @ self.X.values, self.Y.values.T @ self.X.values
 
-    def _products(self, rows: np.ndarray, xx: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
-        X, Y = rows[:, : self.n_features], rows[:, self.n_features :]
-        return X.T @ X if xx is None else xx, Y.T @ X, np.einsum("ij,ij->j", rows, rows)
+    def with_responses(self, Y: np.ndarray) -> "Sums":
+        other = copy(self)
+        other.Y = Centred(Y)
+        other._yx = other.Y.values.T @ self.X.values
+        return other
 
     def problem(self, train: np.ndarray | None = None) -> Problem:
         """The problem on the rows `train`, or on all rows."""
-        left_out = np.zeros((0, len(self.mean))) if train is None else np.delete(self.centred, train, axis=0)
-        n, p = len(self.centred) - len(left_out), self.n_features
-        xx, yx, squares = (total - part for total, part in zip(self.totals, self._products(left_out), strict=True))
-        shift = -left_out.sum(axis=0) / n
-        squares -= n * shift**2
-        if (squares < 0.01 * self.totals[2]).any():
+        left_out = np.ones(len(self.X.values), dtype=bool)
+        left_out[slice(None) if train is None else train] = False
+        X, Y, n = self.X.values[left_out], self.Y.values[left_out], len(left_out) - np.count_nonzero(left_out)
+        (x_shift, x_squares), (y_shift, y_squares) = _moments(X, self.X.squares, n), _moments(Y, self.Y.squares, n)
+        if (x_squares < 0.01 * self.X.squares).any() or (y_squares < 0.01 * self.Y.squares).any():
             # A column varies almost only in the rows left out, as a rare lesion does: subtraction would lose digits.
-            return Sums(self.X[train], self.Y[train]).problem()
-        mean, sd, unit = self.mean + shift, np.sqrt(squares / n), _reciprocal(np.sqrt(squares))
-        shift *= np.sqrt(n) * unit
-        gram = xx * np.outer(unit[:p], unit[:p]) - np.outer(shift[:p], shift[:p])
-        cross = yx * np.outer(unit[p:], unit[:p]) - np.outer(shift[p:], shift[:p])
+            return Sums(self.X.raw[train], self.Y.raw[train]).problem()
+        x_sd, y_sd = np.sqrt(x_squares / n), np.sqrt(y_squares / n)
+        x = x_shift, _reciprocal(x_sd)
+        gram = _correlations(self._xx, X.T @ X, n, *x, *x)
+        cross = _correlations(self._yx, Y.T @ X, n, y_shift, _reciprocal(y_sd), *x)
         np.fill_diagonal(gram, 1.0)
-        return Problem(gram, cross, mean[:p], sd[:p], mean[p:], sd[p:])
+        return Problem(gram, cross, self.X.mean + x_shift, x_sd, self.Y.mean + y_shift, y_sd)
+
+
+@kernel
+def _moments(left_out: np.ndarray, squares: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the centred sum of squares of the `n` rows that remain."""
+    total, squares = np.zeros(len(squares)), squares.copy()
+    for row in left_out:
+        for j in range(len(row)):
+            total[j] -= row[j]
+            squares[j] -= row[j] ** 2
+    return total / n, squares - total**2 / n
+
+
+@kernel
+def _correlations(
+    total: np.ndarray,
+    left_out: np.ndarray,
+    n: int,
+    row_mean: np.ndarray,
+    row_unit: np.ndarray,
+    column_mean: np.ndarray,
+    column_unit: np.ndarray,
+) -> np.ndarray:
+    """Of the `n` rows that remain. They take the place of `left_out`."""
+    share = 1 / n
+    for i in range(len(total)):
+        whole, part = total[i], left_out[i]
+        for j in range(len(whole)):
+            part[j] = ((whole[j] - part[j]) * share - row_mean[i] * column_mean[j]) * (row_unit[i] * column_unit[j])
+    return left_out
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:

@@ -116,7 +116,7 @@ def select_with_draws(
 def default_path(sums: Sums, mixture: float) -> np.ndarray:
     """glmnet's penalties: 100 falling steps, cut short once the fit to all rows is perfect or stops improving."""
     problem = sums.problem()
-    penalties = problem.largest_penalty(mixture)[0] * _path_steps(sums.X)
+    penalties = problem.largest_penalty(mixture)[0] * _path_steps(sums.X.raw)
     coef = problem.fit(mixture, penalties)[0] * problem.x_sd / problem.y_sd
     explained = np.sum(coef * (2 * problem.cross - coef @ problem.gram), axis=1)
     done = (np.diff(explained, prepend=0) < 1e-5 * explained) | (explained > 0.999)
@@ -155,7 +155,7 @@ def _run(
 def _calibrated_p(plain: Sums, mixture: float, draws: Draws) -> float:
     """An exact permutation test of the best r along a short path, in one cross-validation."""
     sums = _with_permuted(plain, draws.orders(0, CALIBRATION_PERMUTATIONS))
-    penalties = np.outer(sums.problem().largest_penalty(mixture), _path_steps(plain.X)[CALIBRATION_STEPS])
+    penalties = np.outer(sums.problem().largest_penalty(mixture), _path_steps(plain.X.raw)[CALIBRATION_STEPS])
     responses = np.arange(len(penalties))[:, None]
     fits = run_tasks(_held_out, draws.folds(0), sums, mixture, penalties, responses)
     best = _pooled_r([part for _, part in fits]).reshape(penalties.shape).max(axis=1)
@@ -163,8 +163,8 @@ def _calibrated_p(plain: Sums, mixture: float, draws: Draws) -> float:
 
 
 def _with_permuted(plain: Sums, orders: np.ndarray) -> Sums:
-    y = plain.Y[:, 0]
-    return Sums(plain.X, np.column_stack([y, y[orders].T]), plain.totals[0])
+    y = plain.Y.raw[:, 0]
+    return plain.with_responses(np.column_stack([y, y[orders].T]))
 
 
 def _held_out(
@@ -173,11 +173,10 @@ def _held_out(
     """Each fit's coefficients, and the sums over held-out rows that its correlation with the response needs."""
     coef, intercept = sums.problem(fold.train).fit(mixture, penalties, responses, exact=False)
     response = np.broadcast_arrays(penalties, responses)[1].ravel()
-    mean = sums.mean[sums.n_features + response]
-    predicted = coef @ sums.X[fold.test].T + (intercept - mean)[:, None]
-    observed = sums.centred[fold.test, sums.n_features :].T[response]
+    predicted = coef @ sums.X.raw[fold.test].T + (intercept - sums.Y.mean[response])[:, None]
+    observed = sums.Y.values[fold.test].T[response]
     pairs = (predicted, observed), (predicted, predicted), (observed, observed)
-    return coef, np.array([*(np.vecdot(*pair) for pair in pairs), predicted.sum(axis=1) / np.sqrt(len(sums.X))])
+    return coef, np.array([*(np.vecdot(*pair) for pair in pairs), predicted.sum(axis=1) / np.sqrt(len(sums.X.raw))])
 
 
 def _pooled_r(parts: list[np.ndarray]) -> np.ndarray:
