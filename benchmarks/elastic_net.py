@@ -1,15 +1,32 @@
-"""Elastic net tuning over the paper's grid, against scikit-learn's ElasticNetCV."""
+"""Elastic net tuning over the paper's grid, against scikit-learn's ElasticNetCV and, if Rscript is on PATH, glmnet."""
 
+import os
+import shutil
+import subprocess
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from harness import Row, main, regional_data, timed
 from sklearn.linear_model import ElasticNetCV
 
 from neuropvs.algorithms.elastic_net import MIXTURES, PENALTIES, tune_elastic_net
-from neuropvs.evaluation.folds import make_folds
+from neuropvs.evaluation.folds import Fold, make_folds
 from neuropvs.runtime.threads import thread_budget
+
+
+def glmnet(X: np.ndarray, y: np.ndarray, folds: list[Fold]) -> list[float]:
+    """Its seconds and best RMSE."""
+    fold_of = np.empty(len(y))
+    for number, fold in enumerate(folds):
+        fold_of[fold.test] = number
+    with TemporaryDirectory() as folder:
+        np.savetxt(table := Path(folder, "table.csv"), np.column_stack([fold_of, y, X]), delimiter=",")
+        command = ["Rscript", Path(__file__).with_name("glmnet.R"), table, str(thread_budget())]
+        printed = subprocess.check_output(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, text=True)
+    return list(map(float, printed.split()))
 
 
 def measure(seed: int, n_rows: int = 2992, n_regions: int = 167) -> Iterable[Row]:
@@ -42,6 +59,13 @@ def measure(seed: int, n_rows: int = 2992, n_regions: int = 167) -> Iterable[Row
         f"Best RMSE {tuned.curve['rmse'].min():.4f} against {peer_rmse:.4f}. The peer has a precomputed Gram matrix, "
         "random coordinate order and a tolerance that matches our accuracy.",
     )
+    if shutil.which("Rscript"):
+        peer_seconds, peer_rmse = glmnet(X, y, folds)
+        note = (
+            f"Best RMSE {tuned.curve['rmse'].min():.4f} against {peer_rmse:.4f}. The peer uses covariance updates, a "
+            "process for each thread and its default tolerance, which is looser than ours. It is timed inside R."
+        )
+        yield Row("Elastic net tuning", f"{n_rows:,} x {n_regions}", "glmnet", peer_seconds, seconds, 2, note)
 
 
 if __name__ == "__main__":

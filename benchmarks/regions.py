@@ -7,33 +7,25 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 from harness import Row, main, regional_data, timed
-from scipy.stats import loguniform, randint, uniform
-from sklearn.ensemble import RandomForestRegressor
+from randomized import CANDIDATES, estimator_and_ranges
+from sklearn.base import clone
 from sklearn.model_selection import ParameterSampler
-from sklearn.svm import SVR
-from xgboost import XGBRegressor
 
+from neuropvs.algorithms.search import N_TREES
 from neuropvs.anatomy import REGION_NAMES
 from neuropvs.runtime.threads import thread_budget
 
 N_ROWS, N_FOLD_ROWS = 3989, 2693
-CANDIDATES, FOLDS, TREES, TREES_TIMED = 30, 10, 500, 5
-FOREST = {"max_features": randint(1, 168), "min_samples_split": randint(3, 2002)}
-BOOSTING = {
-    "learning_rate": loguniform(1e-10, 0.1),
-    "max_depth": randint(1, 16),
-    "min_child_weight": randint(2, 1001),
-    "subsample": uniform(0.1, 0.89),
-    "colsample_bynode": uniform(0.01, 0.99),
-}
-KERNEL = {"C": loguniform(1e-3, 10**1.5), "epsilon": uniform(0, 0.2), "gamma": loguniform(1e-10, 0.1)}
+FOLDS, TREES_TIMED = 10, 5
 
 
-def search_seconds(make, ranges, X, y, seed, timed_candidates, factor=1):
+def search_seconds(algorithm, X, y, seed, timed_candidates, **settings):
     """One fold of some candidates on one thread, scaled to the whole search spread perfectly over the threads."""
+    estimator, ranges = estimator_and_ranges(algorithm, X.shape[1])
     candidates = ParameterSampler(ranges, timed_candidates, random_state=seed)
-    seconds = sum(timed(lambda own=own: make(**own).fit(X[:N_FOLD_ROWS], y[:N_FOLD_ROWS]))[0] for own in candidates)
-    return seconds * factor * CANDIDATES / timed_candidates * FOLDS / thread_budget()
+    models = (clone(estimator).set_params(**own, **settings) for own in candidates)
+    seconds = sum(timed(lambda model=model: model.fit(X[:N_FOLD_ROWS], y[:N_FOLD_ROWS]))[0] for model in models)
+    return seconds * CANDIDATES / timed_candidates * FOLDS / thread_budget()
 
 
 def measure(seed):
@@ -45,10 +37,8 @@ def measure(seed):
         options = ["group", "--region-table", "regions.tsv", "--target", "y", "--analysis", "regions"]
         command = [sys.executable, "-m", "neuropvs", source, Path(folder, "out"), *options]
         ours, _ = timed(lambda: subprocess.run(command, check=True, capture_output=True))
-    scale = TREES / TREES_TIMED
-    theirs = search_seconds(lambda **own: RandomForestRegressor(TREES_TIMED, **own), FOREST, X, y, seed, 30, scale)
-    theirs += search_seconds(lambda **own: XGBRegressor(n_estimators=TREES, n_jobs=1, **own), BOOSTING, X, y, seed, 8)
-    theirs += 2 * search_seconds(SVR, KERNEL, X, y, seed, 8)
+    theirs = search_seconds("randomForest", X, y, seed, CANDIDATES, n_estimators=TREES_TIMED) * N_TREES / TREES_TIMED
+    theirs += sum(search_seconds(algorithm, X, y, seed, 8) for algorithm in ("xgboost", "svrPoly", "svrRbf"))
     note = (
         "Ours is the whole command, with every explainer and the report. The peer is only its forest, XGBoost and two "
         "kernel searches, timed on a part and scaled: its linear SVR and explainers would add hours, so the ratio is "

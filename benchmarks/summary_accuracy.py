@@ -52,13 +52,22 @@ def simulated(space: str, n: int, effects: str, seed: int) -> Iterator[dict]:
     )
 
 
-def stroke(folder: Path) -> None:
-    """NIHSS from every third voxel per axis, where five or more have a lesion; five folds."""
+def stroke(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """NIHSS, and every third voxel per axis where five or more have a lesion."""
     table = pd.read_csv(folder / "participants.tsv", sep="\t", index_col="participant_id")
     nihss = pd.to_numeric(table["nihss"], errors="coerce").dropna()
     paths = {name: path for name in nihss.index for path in (folder / "NIfTI").glob(f"*{name}_*")}
     X = np.array([np.asarray(nibabel.load(path).dataobj)[::3, ::3, ::3].ravel() > 0 for path in paths.values()])
-    X, y = X[:, X.sum(axis=0) >= 5].astype(np.float32), nihss[list(paths)].to_numpy()
+    return X[:, X.sum(axis=0) >= 5].astype(np.float32), nihss[list(paths)].to_numpy()
+
+
+def thickness(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    table = pd.read_csv(path)
+    return table.filter(regex="^[lr]h_[GSLP].*_thickness").to_numpy(np.float32), table["age"].to_numpy(float)
+
+
+def real(title: str, X: np.ndarray, y: np.ndarray) -> None:
+    """Five folds."""
 
     def compare(name: str, study: np.ndarray, others: np.ndarray, test: np.ndarray) -> Iterator[dict]:
         fits = {name: fit_summary(summarise(X[study], y[study]), build_reference(X[others]))}
@@ -68,7 +77,7 @@ def stroke(folder: Path) -> None:
     for train, test in make_folds(len(y), 5):
         own += compare("own reference", train, train, test)
         independent += compare("independent reference", train[::2], train[1::2], test)
-    show("Stroke lesions and NIHSS", own)
+    show(title, own)
     show("The same, with half of the training rows as the study and half as the reference", independent)
 
 
@@ -85,9 +94,12 @@ if __name__ == "__main__":
     parser.add_argument("--effects", default="independent", choices=["independent", "smooth", "localised"])
     parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--stroke", type=Path, help="use this folder of the Stroke Outcome Optimization Project")
+    parser.add_argument("--thickness", type=Path, help="use this table of the 1000 Functional Connectomes")
     options = parser.parse_args()
     if options.stroke:
-        stroke(options.stroke)
+        real("Stroke lesions and NIHSS", *stroke(options.stroke))
+    elif options.thickness:
+        real("Cortical thickness and age", *thickness(options.thickness))
     else:
         design = options.space, options.participants, options.effects
         show(", ".join(map(str, design)), [row for seed in range(options.seeds) for row in simulated(*design, seed)])
