@@ -31,7 +31,7 @@ def run(cohort: Path, out: Path, work: Path, analysis: str) -> list[str]:
     (record,) = out.glob("logs/run-*.json")
     steps = [json.loads(record.read_text())["seconds"].get(step, 0) for step in STEPS]
     shutil.rmtree(out)
-    return [*(f"{value:.1f}" for value in (total - sum(steps), *steps, total)), f"{usage.ru_maxrss / 1e6:.2f}"]
+    return [*(f"{value:.1f}" for value in (total - sum(steps), *steps, total)), f"{usage.ru_maxrss * 1024 / 1e9:.2f}"]
 
 
 def forget(folder: Path) -> None:

@@ -27,6 +27,14 @@ class Bins:
         return np.bincount(self.of_row + 1, per_row, len(self.edges))[1:]
 
 
+def bin_edges(X: np.ndarray, binned: Sequence[Bins]) -> np.ndarray:
+    """X with each binned feature at the lower, then the upper, edge of its bin: (2, n_rows, n_features)."""
+    edges = np.array([X, X])
+    for bins in binned:
+        edges[:, :, bins.feature] = bins.edges[bins.of_row], bins.edges[bins.of_row + 1]
+    return edges
+
+
 @dataclass(frozen=True)
 class Replicates:
     """Independent, unbiased estimates of the same Shapley values."""

@@ -15,7 +15,7 @@ EVERY_ROW = np.uint64(2**64 - 1)
 
 
 @kernel
-def _box(leaf: int, nodes: Nodes, parent: np.ndarray, features: np.ndarray, bounds: np.ndarray) -> int:
+def box(leaf: int, nodes: Nodes, parent: np.ndarray, features: np.ndarray, bounds: np.ndarray) -> int:
     """Fill in the leaf's features and their intervals (low, high], and return how many there are."""
     feature, threshold, left, _, _ = nodes
     size, child = 0, leaf
@@ -35,7 +35,7 @@ def _box(leaf: int, nodes: Nodes, parent: np.ndarray, features: np.ndarray, boun
 
 
 @kernel
-def _mark(
+def mark(
     columns: np.ndarray, features: np.ndarray, bounds: np.ndarray, size: int, inside: np.ndarray, bits: np.ndarray
 ) -> None:
     """Which rows lie in each interval, as bytes and as bits."""
@@ -49,7 +49,7 @@ def _mark(
 
 
 @kernel
-def _count(word: np.uint64) -> int:
+def count_bits(word: np.uint64) -> int:
     count = 0
     while word:  # compiles to one instruction
         word &= word - ONE
@@ -83,14 +83,14 @@ def add_shapley(
     others, reached = np.empty((depth + 1, n_others // 64), np.uint64), np.empty((depth + 1, n_rows // 64), np.uint64)
     next_side, gaining = np.empty(depth + 1, np.int64), np.empty(depth, np.uint64)
     for leaf in leaves:
-        size = _box(leaf, nodes, parent, features, bounds)
-        _mark(columns, features, bounds, size, inside, bits)
+        size = box(leaf, nodes, parent, features, bounds)
+        mark(columns, features, bounds, size, inside, bits)
         misses[:] = size
         for side in range(size):
             for row in range(n_rows):
                 misses[row] -= inside[side, row]
         for sample in range(len(backgrounds)):
-            _mark(backgrounds[sample], features, bounds, size, others_inside, others_bits)
+            mark(backgrounds[sample], features, bounds, size, others_inside, others_bits)
             for word in range(others.shape[1]):
                 others[0, word] = EVERY_ROW >> np.uint64(max(64 * (word + 1) - n_background, 0))
             reached[0], lost[:] = EVERY_ROW, 0.0
@@ -115,7 +115,7 @@ def add_shapley(
                     continue
                 count = 0
                 for word in range(others.shape[1]):
-                    count += _count(others[level, word])
+                    count += count_bits(others[level, word])
                 if count:
                     worth = nodes[4][leaf] * count / n_background
                     _credit(reached[level], misses, split[level], worth, gaining[:level], lost, values[sample])
@@ -148,76 +148,6 @@ def _credit(
             lost[row] += share
             for index in range(len(gaining)):
                 values[gaining[index], row] += share * each
-
-
-@kernel
-def _meet(bits: np.ndarray, size: int, skip: int, also_skip: int, rows: np.ndarray) -> int:
-    """Keep those of `rows` that lie in all intervals but two, and count them."""
-    for side in range(size):
-        if side != skip and side != also_skip:
-            for word in range(len(rows)):
-                rows[word] &= bits[side, word]
-    count = 0
-    for word in range(len(rows)):
-        count += _count(rows[word])
-    return count
-
-
-@simd_kernel
-def add_dependence(
-    leaves: np.ndarray,
-    nodes: Nodes,
-    parent: np.ndarray,
-    depth: int,
-    columns: np.ndarray,
-    present: np.ndarray,
-    n_rows: int,
-    pairs: np.ndarray,
-    own: np.ndarray,
-    against_rest: np.ndarray,
-    within_pair: np.ndarray,
-) -> None:
-    """Add, up to constants, each feature's partial dependence, its interaction with all others, and that of each pair.
-
-    `present` marks the rows that are not padding. `pairs` is sorted by its first column.
-    """
-    n_features, width = columns.shape
-    features, bounds = np.empty(depth, np.uint64), np.empty((depth, 2))
-    inside, bits = np.empty((depth, width), np.uint8), np.empty((depth, width // 64), np.uint64)
-    rows, height, side_of = present.copy(), np.empty(depth), np.full(n_features, -1)
-    first_pair = np.searchsorted(pairs[:, 0], np.arange(n_features + 1))
-    for leaf in leaves:
-        size, value = _box(leaf, nodes, parent, features, bounds), nodes[4][leaf]
-        _mark(columns, features, bounds, size, inside, bits)
-        for side in range(size):
-            feature, n_inside = features[side], 0
-            side_of[feature] = side
-            for word in range(len(rows)):
-                rows[word] = present[word]
-                n_inside += _count(bits[side, word])
-            step = height[side] = value * _meet(bits, size, side, side, rows) / n_rows
-            for row in range(width):
-                own[feature, row] += step * inside[side, row]
-                against_rest[feature, row] -= step * inside[side, row]
-            for word in range(len(rows)):
-                remaining = rows[word]
-                while remaining:
-                    at = np.uint64(64 * word) + trailing_zeros(remaining)
-                    remaining &= remaining - ONE
-                    against_rest[feature, at] += value * (inside[side, at] - n_inside / n_rows)
-        for side in range(size):
-            for pair in range(first_pair[features[side]], first_pair[features[side] + ONE]):
-                other = side_of[pairs[pair, 1]]
-                if other < 0 or other == side:
-                    continue
-                for word in range(len(rows)):
-                    rows[word] = present[word]
-                both, first, second = value * _meet(bits, size, side, other, rows) / n_rows, height[side], height[other]
-                for row in range(width):
-                    a, b = inside[side, row], inside[other, row]
-                    within_pair[pair, row] += both * (a & b) - first * a - second * b
-        for side in range(size):
-            side_of[features[side]] = -1
 
 
 @kernel

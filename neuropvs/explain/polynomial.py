@@ -1,17 +1,18 @@
 """Polynomial kernels. Up to degree 3, Shapley values need only a few moments of the background."""
 
+from collections.abc import Iterator
 from itertools import accumulate, repeat
 from math import comb
 
 import numpy as np
 
 from neuropvs.explain.general import BATCH, Replicates, blocks
-from neuropvs.explain.separable import Separable
+from neuropvs.explain.series import Series
 
 MAX_DEGREE = 3
 
 
-class Polynomial(Separable):
+class Polynomial(Series):
     def sums(self, support: np.ndarray, X: np.ndarray) -> np.ndarray:
         return self.model.gamma * support @ X.T + self.model.coef0
 
@@ -25,6 +26,13 @@ class Polynomial(Separable):
         degree = self.model.degree
         powers = [np.ones(rest.shape), *accumulate(repeat(rest, degree - 1), np.multiply)]
         return [comb(degree, r) * powers[degree - r] for r in range(1, degree)] + powers[:1]
+
+    def n_terms(self, X: np.ndarray) -> int:
+        return self.model.degree + 1
+
+    def derivatives(self, sums: np.ndarray, n_terms: int) -> Iterator[tuple[float, np.ndarray]]:
+        degree, powers = self.model.degree, [np.ones(sums.shape), *self.left(sums)]
+        return ((comb(degree, q), powers[degree - q]) for q in range(n_terms))
 
     def sample_shap(self, X: np.ndarray, background: np.ndarray, seed: int, effort: float) -> Replicates | None:
         return super().sample_shap(X, background, seed, effort) if self.model.degree > MAX_DEGREE else None

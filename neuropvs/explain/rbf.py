@@ -4,9 +4,11 @@ With a and c a support vector's factors at the row and at a background row, feat
 (a_j - c_j) times the integral over t in [0, 1] of the product over i != j of (t a_i + (1 - t) c_i).
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from math import ceil
+from itertools import count
+from math import ceil, factorial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -14,7 +16,8 @@ from scipy.special import betaln, exprel, gammaln
 
 from neuropvs.algorithms.models import KernelModel
 from neuropvs.explain.general import BATCH, REPLICATES, Replicates, blocks
-from neuropvs.explain.separable import TILE, Separable
+from neuropvs.explain.separable import TILE
+from neuropvs.explain.series import Series
 from neuropvs.runtime.kernels import simd_kernel
 from neuropvs.runtime.threads import map_threads
 
@@ -22,6 +25,8 @@ WORK = 1.6e10  # the budget, in rows times background rows times support vectors
 EXACT, SAMPLED = 1e-11, 1e-4  # bounds on the relative error of quadrature; the true error is far below them
 NODES = 4  # taken at a time, so that they share one division
 SMOOTH_NODES = 4  # what they miss becomes part of the sampled remainder
+MOST_REACH = 6.0  # a series for exp(-reach) loses 2 * reach / ln(10) digits
+LAST_TERM = 1e-13
 LOG_FLOOR = -150.0  # keeps the product of NODES factors above zero
 
 
@@ -36,15 +41,15 @@ def _gauss(n_nodes: int) -> np.ndarray:
 def _most_nodes(n_features: int, tolerance: float) -> int:
     """Nodes that suffice for any factors: the integrand is a positive sum of Bernstein polynomials."""
     powers = np.arange(n_features)[:, None]
-    for count in range(NODES, ceil(n_features / 2), NODES):
-        nodes, weights = _gauss(count).T
+    for n_nodes in range(NODES, ceil(n_features / 2), NODES):
+        nodes, weights = _gauss(n_nodes).T
         logs = powers * np.log(nodes) + powers[::-1] * np.log1p(-nodes) - betaln(powers + 1, powers[::-1] + 1)
         if np.abs(np.exp(logs) @ weights - 1).max() < tolerance:
-            return count
+            return n_nodes
     return NODES * ceil(n_features / (2 * NODES))
 
 
-class Rbf(Separable):
+class Rbf(Series):
     def __init__(self, model: KernelModel) -> None:
         self.origin = model.support.mean(axis=0)  # so that features far from zero lose no digits
         super().__init__(replace(model, support=model.support - self.origin))
@@ -61,6 +66,21 @@ class Rbf(Separable):
 
     def right(self, rest: np.ndarray) -> list[np.ndarray]:
         return [np.exp(rest)]
+
+    def n_terms(self, X: np.ndarray) -> int | None:
+        """The series is that of exp(2 gamma * step * support value), and `reach` bounds the exponent."""
+        reach = 4 * self.model.gamma * max(np.abs(X).max(), np.abs(self.model.support).max()) ** 2
+        if reach > MOST_REACH:
+            return None
+        # Interactions can be as small as the term in reach².
+        return next(n for n in count(3) if reach ** (n - 2) / factorial(n) < LAST_TERM)
+
+    def derivatives(self, sums: np.ndarray, n_terms: int) -> Iterator[tuple[float, np.ndarray]]:
+        values = np.exp(sums)
+        return ((2**q / factorial(q), values) for q in range(n_terms))
+
+    def envelope(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(-self.model.gamma * values**2)
 
     def shap(self, X: np.ndarray, background: np.ndarray, seed: int) -> np.ndarray:
         def explain(part: slice) -> np.ndarray:
@@ -122,7 +142,7 @@ class Rbf(Separable):
         """Shapley values of each row against each background row, (n_rows, n_background, n_features)."""
         model, n_features = self.model, X.shape[1]
         needed, rule_of_pair = np.unique(self._count_nodes(X, background, tolerance), return_inverse=True)
-        rules, ends = np.concatenate([_gauss(count) for count in needed]), np.cumsum(needed)
+        rules, ends = np.concatenate([_gauss(n_nodes) for n_nodes in needed]), np.cumsum(needed)
         spans = np.column_stack([ends - needed, ends])[rule_of_pair]
         padding = (0, 0), (0, -n_features % 16)  # factors of 1, which fill the last SIMD register
         rows = np.pad(np.vstack([X, background]), padding)

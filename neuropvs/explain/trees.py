@@ -4,11 +4,13 @@ from bisect import bisect
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import sparse
 from scipy.special import comb
 
 from neuropvs.algorithms.models import TreeEnsemble
 from neuropvs.explain import leaves
-from neuropvs.explain.general import REPLICATES, Bins, Replicates, Special, blocks
+from neuropvs.explain.general import REPLICATES, Bins, Replicates, Special, bin_edges, blocks
+from neuropvs.explain.leaf_dependence import add_dependence
 from neuropvs.runtime.threads import map_threads
 
 WORK = 6e10  # the budget, in the steps that `Trees._cost` counts
@@ -30,24 +32,32 @@ def _columns(X: np.ndarray) -> np.ndarray:
     return columns
 
 
+def _leaves_depth_first(model: TreeEnsemble, splits: list[np.ndarray]) -> list[np.ndarray]:
+    """Each tree's leaves from left to right, given the splits at each depth. Those that pruning cut off are absent."""
+    n_leaves, first = np.ones(len(model.feature), dtype=int), np.full(len(model.feature), -1)
+    for nodes in reversed(splits):
+        n_leaves[nodes] = n_leaves[model.left[nodes]] + n_leaves[model.right[nodes]]
+    first[model.roots] = np.cumsum(n_leaves[model.roots]) - n_leaves[model.roots]
+    for nodes in splits:
+        first[model.left[nodes]], first[model.right[nodes]] = first[nodes], first[nodes] + n_leaves[model.left[nodes]]
+    found = np.flatnonzero((model.feature < 0) & (first >= 0))
+    return np.split(found[np.argsort(first[found])], first[model.roots[1:]])
+
+
 class Trees(Special):
     def __init__(self, model: TreeEnsemble) -> None:
         super().__init__(model.predict)
         self.roots = model.roots
         self.nodes = model.feature, model.threshold, model.left, model.right, model.value
         self.parent = np.full(len(model.feature), -1, dtype=np.int32)
-        tree = np.full(len(model.feature), -1, dtype=np.int32)  # stays -1 at nodes that pruning cut off
-        tree[model.roots] = np.arange(len(model.roots))
-        level, at_depth = model.roots, []
+        level, splits, at_depth = model.roots, [], []
         while len(level):
-            splits = level[model.feature[level] >= 0]
-            at_depth.append(len(level) - len(splits))
-            level = np.concatenate([model.left[splits], model.right[splits]])
-            self.parent[level] = np.tile(splits, 2)
-            tree[level] = tree[self.parent[level]]
+            splits.append(inner := level[model.feature[level] >= 0])
+            at_depth.append(len(level) - len(inner))
+            level = np.concatenate([model.left[inner], model.right[inner]])
+            self.parent[level] = np.tile(inner, 2)
         self.leaves_at_depth = np.array(at_depth)
-        found = np.flatnonzero((model.feature < 0) & (tree >= 0))
-        self.leaves = np.split(found[np.argsort(tree[found], kind="stable")], np.cumsum(np.bincount(tree[found]))[:-1])
+        self.leaves = _leaves_depth_first(model, splits)
 
     def shap(self, X: np.ndarray, background: np.ndarray, seed: int) -> np.ndarray:
         whole = _columns(background[None])
@@ -98,9 +108,7 @@ class Trees(Special):
         return total
 
     def local_effects(self, X: np.ndarray, binned: Sequence[Bins]) -> list[np.ndarray]:
-        low, high = X.copy(), X.copy()
-        for bins in binned:
-            low[:, bins.feature], high[:, bins.feature] = bins.edges[bins.of_row], bins.edges[bins.of_row + 1]
+        low, high = bin_edges(X, binned)
 
         def change(part: slice) -> np.ndarray:
             return leaves.changes(self.roots, self.nodes, *(_rounded(rows[part]) for rows in (X, low, high)))
@@ -109,23 +117,30 @@ class Trees(Special):
         return [bins.total(changes[:, bins.feature]) for bins in binned]
 
     def interaction(self, X: np.ndarray) -> np.ndarray:
-        return self._effects(X, np.empty((0, 2), dtype=np.int64))[1].T
+        own, beyond_rest, _ = self._effects(X, np.empty((0, 2), dtype=np.int64))
+        return (beyond_rest - own).T
 
     def dependence(self, X: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-        order = np.argsort(pairs[:, 0])
-        own, _, within_pair = self._effects(X, pairs[order])
+        own, _, within_pair = self._effects(X, pairs)
         first, second = pairs.T
-        return own[first].T + own[second].T * (first != second) + within_pair[np.argsort(order)].T
+        return own[first].T + own[second].T * (first != second) + within_pair.T
 
-    def _effects(self, X: np.ndarray, pairs: np.ndarray) -> list[np.ndarray]:
-        """The three results of `leaves.add_dependence`, each with a column per row of X."""
-        columns, depth, ends = _columns(X), len(self.leaves_at_depth), [X.shape[1], 2 * X.shape[1]]
-        present = np.packbits(~np.isnan(columns[0]), bitorder="little").view(np.uint64)
+    def _effects(self, X: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each feature's partial dependence, and the other results of `add_dependence`, with a column per row of X."""
+        (n_rows, n_features), columns = X.shape, _columns(X)
+        order = np.argsort(columns[:, :n_rows], axis=1)
+        ascending, ends = np.take_along_axis(columns, order, axis=1), [n_features, 2 * n_features]
+        members = np.ones(pairs.size), (pairs.ravel(), np.arange(pairs.size) // 2)
+        partners = sparse.csr_array(members, shape=(n_features, len(pairs)))
+        shared = self.nodes, self.parent, len(self.leaves_at_depth), columns, ascending, pairs
+        lists = partners.indptr.astype(np.int64), partners.indices.astype(np.int64)
 
         def add(trees: slice) -> np.ndarray:
-            effects = np.zeros((ends[1] + len(pairs), columns.shape[1]))
-            some, parts = np.concatenate(self.leaves[trees]), np.split(effects, ends)
-            leaves.add_dependence(some, self.nodes, self.parent, depth, columns, present, len(X), pairs, *parts)
-            return effects[:, : len(X)]
+            effects = np.zeros((ends[1] + len(pairs), n_rows + 1))
+            add_dependence(np.concatenate(self.leaves[trees]), *shared, lists, *np.split(effects, ends))
+            return effects[:, :n_rows]
 
-        return np.split(np.asarray(sum(map_threads(add, blocks(len(self.roots), TREES)))), ends)
+        total = np.asarray(sum(map_threads(add, blocks(len(self.roots), TREES))))
+        own, beyond_rest, within_pair = np.split(total, ends)
+        np.put_along_axis(own, order, own.cumsum(axis=1), axis=1)
+        return own, beyond_rest, within_pair

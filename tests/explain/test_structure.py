@@ -114,6 +114,29 @@ def test_our_own_kernels_equal_the_general_route(seed, kernel, degree, log_gamma
     assert_same_explanations(model, model.predict, X, 1e-7)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+@pytest.mark.parametrize(("kernel", "reach"), [("poly", 5), ("rbf", 0.01), ("rbf", 5.9), ("rbf", 6.1), ("rbf", 60)])
+def test_kernel_series_hold_in_any_unit_and_over_many_blocks(kernel, reach, unit, monkeypatch):
+    monkeypatch.setattr("neuropvs.explain.series.ROWS", 7)
+    monkeypatch.setattr("neuropvs.explain.series.SUPPORT", 4)
+    rng = np.random.default_rng(0)
+    # Rows in the corners are the series' worst case.
+    half, X = rng.uniform(-1, 1, (5, 5)), np.clip(rng.normal(0.3, 1, (30, 5)), -1, 1) * unit
+    model = KernelModel(kernel, np.vstack([half, -half]) * unit, rng.standard_normal(10), 0.0, reach / 4 / unit**2, 3)
+    assert_same_explanations(model, model.predict, X, 1e-9)
+
+
+def test_trees_give_the_dependence_of_many_rows_with_ties():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((192, 5)).round(1)
+    model = RandomForestRegressor(4, random_state=0).fit(X, X[:, 0] * X[:, 1] + rng.standard_normal(len(X)))
+    pairs = [(0, 1), (1, 0), (3, 0), (2, 4), (0, 1)]
+    for rows in (X, X[:131]):
+        assert h_statistic(model, rows) == pytest.approx(h_statistic(model.predict, rows), abs=1e-10)
+        expected = h_pairwise(model.predict, rows, pairs)
+        assert h_pairwise(model, rows, pairs) == pytest.approx(expected, abs=1e-10)
+
+
 def test_rbf_features_far_from_zero_lose_no_digits(data):
     X, y = data[0] + 1e5, data[1]
     model = SVR(gamma=0.2).fit(X, y)
