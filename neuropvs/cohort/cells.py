@@ -40,6 +40,11 @@ def number_in(text: str) -> float | None:
     return float(text) if _PLAIN.fullmatch(text) else None
 
 
+def proves_decimal_point(text: str) -> bool:
+    """Whether a plain number has a point that cannot mark thousands."""
+    return "." in text and not _EITHER_MARK.fullmatch(text)
+
+
 def _check_marks(column: str, cells: Sequence[Cell], values: np.ndarray) -> None:
     """Refuse 1.234 and 1,234 unless the column, or failing that the table, shows that they are decimals."""
     doubtful = np.array([bool(cell.table.separator and _EITHER_MARK.fullmatch(cell.text)) for cell in cells], bool)

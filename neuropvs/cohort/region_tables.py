@@ -11,7 +11,7 @@ import numpy as np
 
 from neuropvs.anatomy import REGION_NAMES, region_of_column
 from neuropvs.brain import Regions, Space
-from neuropvs.cohort.cells import MISSING_CODES, Cell, CellReader
+from neuropvs.cohort.cells import MISSING_CODES, Cell, CellReader, proves_decimal_point
 from neuropvs.cohort.identity import Roster, label_of, session_key
 from neuropvs.cohort.phenotype import KeyedTable
 from neuropvs.cohort.records import Decoder, Entry, Record
@@ -77,7 +77,8 @@ def _numbers(table: KeyedTable, place: int, reader: CellReader) -> np.ndarray:
     with contextlib.suppress(ValueError):
         values = np.array(texts, dtype=float)
         one_scale = np.abs(values).max() < 30 * np.abs(values).min()  # so 1.234 cannot stand beside 987
-        plain = one_scale and not (text.separator == ";" and text.has_decimal_commas)
+        decimal = one_scale or (np.isfinite(values).all() and any(map(proves_decimal_point, texts)))
+        plain = decimal and not (text.separator == ";" and text.has_decimal_commas)
         if plain and not np.isin(values, [*MISSING_CODES, *reader.codes]).any():
             return values
     cells = [

@@ -172,6 +172,18 @@ def test_a_region_tables_ids(tmp_path, form):
         np.testing.assert_array_equal(load_cohort(tmp_path, region_table="t.csv").data, values[::-1])
 
 
+@pytest.mark.parametrize(("last", "expected"), [("0.5", 0.5), ("-3.25", -3.25), ("n/a", None), ("985", None)])
+def test_a_region_with_both_small_values_and_hundreds_needs_proof_of_its_decimal_point(tmp_path, last, expected):
+    cells = ["1.234", "987", "954", "912", last]
+    (tmp_path / "t.csv").write_text(csv(pd.DataFrame({"participant_id": list("abcde"), "Left-Putamen": cells})))
+    if expected is None:
+        with pytest.raises(DataError, match="thousands or decimals"):
+            load_cohort(tmp_path, region_table="t.csv")
+    else:
+        values = load_cohort(tmp_path, region_table="t.csv").data[:, 0]
+        np.testing.assert_allclose(values, [1.234, 987, 954, 912, expected])
+
+
 def test_a_mistyped_id_column_is_not_replaced_by_another(cohort):
     with pytest.raises(UsageError, match="--id-column IDD"):
         load_cohort(cohort[0], id_column="IDD")
