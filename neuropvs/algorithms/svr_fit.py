@@ -10,6 +10,7 @@ from neuropvs.algorithms.search import KERNEL_ROWS
 from neuropvs.algorithms.svr_solvers import DenseKernel, LinearKernel, best_intercept, descend_pairs, interior_point
 from neuropvs.errors import DataError
 from neuropvs.evaluation.folds import Fold
+from neuropvs.runtime.threads import map_threads
 
 MAX_SWEEPS = 200
 
@@ -142,7 +143,8 @@ def cost_path(
     target = (y - y.mean()) / scale
     K = None if kernel.is_linear and len(X) > KERNEL_ROWS else kernel.matrix(X.astype(np.float32))
     paths = [_fold_residuals(X, target, kernel, K, fold.train, costs, margin, tolerance) for fold in folds]
-    for residuals in zip(*paths, strict=True):
+    for _ in costs:
+        residuals = map_threads(next, paths)
         misses = (
             residual[test] - best_intercept(residual[train], margin)
             for residual, (train, test) in zip(residuals, folds, strict=True)
