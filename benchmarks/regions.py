@@ -6,12 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+import shap_values
 from harness import Row, main, regional_data, timed
-from randomized import CANDIDATES, estimator_and_ranges
+from randomized import CANDIDATES, SEARCH_TREES, estimator_and_ranges
 from sklearn.base import clone
 from sklearn.model_selection import ParameterSampler
 
-from neuropvs.algorithms.search import N_TREES
 from neuropvs.anatomy import REGION_NAMES
 from neuropvs.runtime.threads import thread_budget
 
@@ -37,16 +37,18 @@ def measure(seed):
         options = ["group", "--region-table", "regions.tsv", "--target", "y", "--analysis", "regions"]
         command = [sys.executable, "-m", "neuropvs", source, Path(folder, "out"), *options]
         ours, _ = timed(lambda: subprocess.run(command, check=True, capture_output=True))
-    theirs = search_seconds("randomForest", X, y, seed, CANDIDATES, n_estimators=TREES_TIMED) * N_TREES / TREES_TIMED
-    theirs += sum(search_seconds(algorithm, X, y, seed, 8) for algorithm in ("xgboost", "svrPoly", "svrRbf"))
+    searches = search_seconds("randomForest", X, y, seed, CANDIDATES, n_estimators=TREES_TIMED)
+    searches *= SEARCH_TREES / TREES_TIMED
+    searches += sum(search_seconds(algorithm, X, y, seed, 8) for algorithm in ("xgboost", "svrPoly", "svrRbf"))
+    theirs = searches + sum(row.peer_seconds for row in shap_values.measure(seed))
     note = (
-        "Ours is the whole command, with every explainer and the report. The peer is only its forest, XGBoost and two "
-        "kernel searches, timed on a part and scaled: its linear SVR and explainers would add hours, so the ratio is "
-        "a floor. Accuracy is compared by search.py."
+        "Ours is the whole command, with every explainer and the report. The peer is its forest, XGBoost and two "
+        f"kernel searches, with {SEARCH_TREES} trees to rank forests, and the two SHAP jobs above, all timed on a part "
+        f"and scaled. Most of it is SHAP for the SVR: the searches alone take {searches:.0f} s "
+        f"({searches / ours:.1f}x). Accuracy is compared by search.py."
     )
-    yield Row(
-        "Regions: nine algorithms and all explainers", "3,989 x 167", "RandomizedSearchCV", theirs, ours, 10, note
-    )
+    job = "Regions: nine algorithms and all explainers"
+    yield Row(job, f"{N_ROWS:,} x {X.shape[1]}", "RandomizedSearchCV + shap", theirs, ours, 10, note)
 
 
 if __name__ == "__main__":
