@@ -129,6 +129,46 @@ class Space:
     kept: np.ndarray | None = None
     cohort: str | None = None  # the age group, for a template that has several
 
+    @property
+    def is_regional(self) -> bool:
+        """Whether the elements are the named regions of a table."""
+        return self.format == "table"
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether the elements are the voxels of a NIfTI image. CIFTI's subcortex does not count."""
+        return self.format == "nifti"
+
+    @property
+    def is_surface(self) -> bool:
+        """Whether the elements are the vertices of GIfTI files. CIFTI's cortex does not count."""
+        return self.format == "gifti"
+
+    @property
+    def is_grayordinates(self) -> bool:
+        """Whether the elements are those of a CIFTI file, which may hold both vertices and voxels."""
+        return self.format == "cifti"
+
+    @property
+    def is_single_surface(self) -> bool:
+        """Whether the elements are the vertices of just one GIfTI file, such as one hemisphere."""
+        return self.is_surface and len(self.parts) == 1
+
+    @property
+    def has_geometry(self) -> bool:
+        """Whether the elements have places and neighbours, so that maps can be smoothed and clustered."""
+        return not self.is_regional
+
+    @property
+    def n_files(self) -> int:
+        """How many files hold one map: GIfTI takes one for each hemisphere."""
+        return len(self.parts) if self.is_surface else 1
+
+    @property
+    def blank(self) -> float:
+        """What a file holds where there is no result: 0 in a volume, as viewers expect, and NaN otherwise."""
+        return 0.0 if self.is_volume else np.nan
+
     @cached_property
     def full_size(self) -> int:
         return sum(part.size for part in self.parts)
