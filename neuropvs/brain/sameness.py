@@ -10,6 +10,7 @@ MNI152 = "MNI152"
 TALAIRACH = "Talairach"
 TALAIRACH_SFORM_CODE = 3
 MNI_SFORM_CODE = 4
+FSLR_32K_VERTICES = 32492
 FSAVERAGE = {163842: "fsaverage", 40962: "fsaverage6", 10242: "fsaverage5", 2562: "fsaverage4", 642: "fsaverage3"}
 TWO_ORDERS = ("fsaverage4", "fsaverage3")
 # What a surface that names no mesh may be taken for. At 163,842, 2,562 and 642 vertices no mesh is that usual.

@@ -1,4 +1,4 @@
-"""Space and BrainMap."""
+"""A Space, which says what each element of a vector is, and the parts that it is made of."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neuropvs.errors import DataError
-
 Format = Literal["gifti", "cifti", "nifti", "table"]
 HEMISPHERES = {"CORTEX_LEFT": "L", "CORTEX_RIGHT": "R"}
 AFFINE_TOLERANCE_MM = 1e-3
@@ -23,7 +21,8 @@ def unmasked(values: ArrayLike) -> np.ndarray:
     if isinstance(values, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in values):
         values = np.ma.array(values)
     if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
+        float_type = np.result_type(values, np.float32)
+        return np.ma.filled(values.astype(float_type), np.nan)
     return np.asarray(values)
 
 
@@ -35,14 +34,25 @@ def _same_indices(first: np.ndarray | None, second: np.ndarray | None) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """Vertices of one mesh. `structure` is CIFTI's name without its prefix, or "" when the file does not say."""
+    """Vertices of one mesh.
+
+    Attributes
+    ----------
+    structure : str
+        CIFTI's name without its prefix, such as CORTEX_LEFT, or "" when the file does not say.
+    n_vertices : int
+        The number of vertices in the whole mesh.
+    vertices : ndarray or None
+        The vertices that have a value, as CIFTI lists them. None means every vertex, in order.
+    """
 
     structure: str
     n_vertices: int
-    vertices: np.ndarray | None = None  # None: every vertex, in order
+    vertices: np.ndarray | None = None
 
     @property
     def hemi(self) -> str | None:
+        """L or R, or None if this is not known to be a hemisphere of the cortex."""
         return HEMISPHERES.get(self.structure)
 
     @property
@@ -51,28 +61,45 @@ class Surface:
 
     @property
     def indices(self) -> np.ndarray:
+        """The vertex of each element."""
         return np.arange(self.n_vertices) if self.vertices is None else self.vertices
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Surface)
-            and (self.structure, self.n_vertices) == (other.structure, other.n_vertices)
+            and self.structure == other.structure
+            and self.n_vertices == other.n_vertices
             and _same_indices(self.vertices, other.vertices)
         )
 
     def __str__(self) -> str:
-        return f"{self.n_vertices:,} vertices" + (f" ({self.hemi})" if self.hemi else "")
+        side = f" ({self.hemi})" if self.hemi else ""
+        return f"{self.n_vertices:,} vertices{side}"
 
 
 @dataclass(frozen=True, eq=False)
 class Voxels:
-    """Voxels of one grid, numbered as NIfTI stores them: the first axis runs fastest."""
+    """Voxels of one grid, numbered as NIfTI stores them: the first axis runs fastest.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The size of the whole grid.
+    affine : ndarray of shape (4, 4)
+        Takes a voxel's indices to its place in mm.
+    voxels : ndarray or None
+        The numbers of the voxels that have a value, as CIFTI lists them. None means the whole grid.
+    structure : str
+        CIFTI's name without its prefix, such as THALAMUS_LEFT, or "".
+    code : int
+        NIfTI's sform code. 0 means that left and right are a guess.
+    """
 
     shape: tuple[int, int, int]
     affine: np.ndarray
-    voxels: np.ndarray | None = None  # None: the whole grid
-    structure: str = ""  # CIFTI's name without its prefix, such as THALAMUS_LEFT
-    code: int = 2  # NIfTI's sform code
+    voxels: np.ndarray | None = None
+    structure: str = ""
+    code: int = 2
 
     @property
     def size(self) -> int:
@@ -80,25 +107,28 @@ class Voxels:
 
     @property
     def indices(self) -> np.ndarray:
+        """The voxel of each element."""
         return np.arange(self.size) if self.voxels is None else self.voxels
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Voxels)
-            and (self.shape, self.structure) == (other.shape, other.structure)
+            and self.shape == other.shape
+            and self.structure == other.structure
             and bool(np.abs(self.affine - other.affine).max() <= AFFINE_TOLERANCE_MM)
             and _same_indices(self.voxels, other.voxels)
         )
 
     def __str__(self) -> str:
-        sizes = " x ".join(f"{size:.3g}" for size in np.linalg.norm(self.affine[:3, :3], axis=0))
-        origin = ", ".join(f"{value:.5g}" for value in self.affine[:3, 3])
-        return f"{' x '.join(map(str, self.shape))} voxels of {sizes} mm starting at ({origin})"
+        shape = " x ".join(map(str, self.shape))
+        widths = " x ".join(f"{width:.3g}" for width in np.linalg.norm(self.affine[:3, :3], axis=0))
+        origin = ", ".join(f"{coordinate:.5g}" for coordinate in self.affine[:3, 3])
+        return f"{shape} voxels of {widths} mm starting at ({origin})"
 
 
 @dataclass(frozen=True)
 class Regions:
-    """Named regions."""
+    """Named regions, such as the columns of a FreeSurfer table."""
 
     names: tuple[str, ...]
 
@@ -113,21 +143,49 @@ class Regions:
 Part = Surface | Voxels | Regions
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Space:
-    """What each element of a vector is.
+    """What each element of a vector is: a vertex, a voxel or a region.
 
-    `parts` lay out a whole file, one after another. A cohort's Space keeps only some of those elements: `kept`
-    holds their positions, in order. Two Spaces are equal when their layouts are, whatever they are called;
-    `sameness.same_space` says whether they are also the same places in the brain.
+    Maps and cohorts come with their Space, so you seldom make one. Its parts lay out a whole file, one after another.
+    This is the full layout. A cohort's Space keeps only those elements that are analysed.
+
+    Two Spaces are equal when their layouts are, whatever they are called. `neuropvs.brain.sameness.same_space` says
+    whether they are also the same places in the brain.
+
+    Attributes
+    ----------
+    parts : tuple of Surface, Voxels or Regions
+        The full layout, such as the left and then the right hemisphere.
+    format : {"gifti", "cifti", "nifti", "table"}
+        The format in which maps are written. Ask `is_volume`, `has_geometry` and the like what it can do.
+    name : str or None
+        The BIDS space label.
+    mesh : str or None
+        Names the mesh and its vertex order, when the user, the file's name or its metadata gives it.
+    kept : ndarray or None
+        The positions of the kept elements in the full layout, rising. None means that all are kept.
+    cohort : str or None
+        The age group, for a template that has several.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neuropvs.anatomy import standard_space
+    >>> space = standard_space("fsaverage5")
+    >>> space.size, space.is_surface
+    (20484, True)
+    >>> two_vertices = space.subset(np.array([0, 2]))
+    >>> two_vertices.expand(np.array([5.0, 7.0]))[:4]
+    array([ 5., nan,  7., nan])
     """
 
     parts: tuple[Part, ...]
     format: Format
-    name: str | None = None  # the BIDS space label
-    mesh: str | None = None  # names the vertex order, when the user, the file's name or its metadata gives it
+    name: str | None = None
+    mesh: str | None = None
     kept: np.ndarray | None = None
-    cohort: str | None = None  # the age group, for a template that has several
+    cohort: str | None = None
 
     @property
     def is_regional(self) -> bool:
@@ -169,12 +227,24 @@ class Space:
         """What a file holds where there is no result: 0 in a volume, as viewers expect, and NaN otherwise."""
         return 0.0 if self.is_volume else np.nan
 
+    @property
+    def surfaces(self) -> list[Surface]:
+        """The parts that are vertices."""
+        return [part for part in self.parts if isinstance(part, Surface)]
+
+    @property
+    def grids(self) -> list[Voxels]:
+        """The parts that are voxels. CIFTI has one for each subcortical structure, all on the same grid."""
+        return [part for part in self.parts if isinstance(part, Voxels)]
+
     @cached_property
     def full_size(self) -> int:
+        """The number of elements in the full layout."""
         return sum(part.size for part in self.parts)
 
     @property
     def size(self) -> int:
+        """The number of kept elements."""
         return self.full_size if self.kept is None else len(self.kept)
 
     @property
@@ -184,58 +254,85 @@ class Space:
 
     @property
     def positions(self) -> np.ndarray:
-        """Where each element lies in the full layout."""
+        """Where each kept element lies in the full layout."""
         return np.arange(self.full_size) if self.kept is None else self.kept
 
     @property
     def region_names(self) -> list[str]:
         """The name of each kept element of a Space of regions."""
-        names = [name for part in self.parts if isinstance(part, Regions) for name in part.names]
+        names: list[str] = []
+        for part in self.parts:
+            if isinstance(part, Regions):
+                names.extend(part.names)
         return [names[position] for position in self.positions]
 
     def spans(self) -> Iterator[tuple[Part, slice]]:
-        """Each part with its stretch of the full layout."""
+        """Yield each part with its stretch of the full layout."""
         start = 0
         for part in self.parts:
             yield part, slice(start, start + part.size)
             start += part.size
 
     def subset(self, keep: np.ndarray) -> Space:
-        """The Space of `values[keep]`, for a boolean mask or rising indices."""
+        """Drop some elements.
+
+        Parameters
+        ----------
+        keep : ndarray
+            A boolean mask of the kept elements, or rising indices into them.
+
+        Returns
+        -------
+        Space
+            The Space of `values[keep]`.
+        """
         return replace(self, kept=self.positions[keep])
 
     def expand(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
-        """`values` in the full layout, with `fill` at dropped elements."""
+        """Put values back into the full layout.
+
+        Parameters
+        ----------
+        values : ndarray of shape (size,)
+            A value for each kept element.
+        fill : float, default NaN
+            The value of the dropped elements.
+
+        Returns
+        -------
+        ndarray of shape (full_size,)
+            This is `values` itself if nothing was dropped.
+        """
         if self.kept is None:
             return values
         expanded = np.full(self.full_size, fill, dtype=np.result_type(values, fill))
         expanded[self.kept] = values
         return expanded
 
+    def describe(self) -> str:
+        """The layout in words, with its template or mesh and how much of it is kept."""
+        phrases = [str(self)]
+        if self.mesh or self.name:
+            phrases.append(f"on {self.mesh}" if self.mesh else f"in {self.name}")
+        if self.kept is not None:
+            phrases.append(f"{self.size:,} kept")
+        return ", ".join(phrases)
+
     def __len__(self) -> int:
         return self.size
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Space) and self.parts == other.parts and _same_indices(self.kept, other.kept)
-        )
+        if self is other:
+            return True
+        return isinstance(other, Space) and self.parts == other.parts and _same_indices(self.kept, other.kept)
 
     def __str__(self) -> str:
-        if self.format != "cifti":
+        if not self.is_grayordinates:
             return " and ".join(map(str, self.parts))
-        surfaces = " and ".join(str(part) for part in self.parts if isinstance(part, Surface))
-        return f"{self.full_size:,} CIFTI elements" + (f" on meshes of {surfaces}" if surfaces else "")
+        description = f"{self.full_size:,} CIFTI elements"
+        if self.surfaces:
+            description += " on meshes of " + " and ".join(map(str, self.surfaces))
+        return description
 
-
-@dataclass(frozen=True, eq=False)
-class BrainMap:
-    """One value for each element of a Space."""
-
-    values: np.ndarray
-    space: Space
-    name: str = ""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "values", unmasked(self.values))
-        if self.values.shape != (self.space.size,):
-            raise DataError(f"The map has values of shape {self.values.shape}; its Space needs ({self.space.size},).")
+    def __repr__(self) -> str:
+        return f"<Space: {self.describe()}>"

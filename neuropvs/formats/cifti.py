@@ -1,219 +1,185 @@
-"""CIFTI-2. Nearly all of a file's XML lists its brain models, so that part is parsed once and then only compared."""
+"""CIFTI-2: a NIfTI-2 file with a matrix of maps by grayordinates, and XML that describes its rows and columns."""
 
-import re
+import io
 from collections import deque
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
-from xml.etree import ElementTree
-from xml.sax.saxutils import escape, quoteattr
 
 import nibabel as nib
 import numpy as np
+from nibabel import cifti2
+from nibabel.cifti2.parse_cifti2 import Cifti2Parser
 
-from neuropvs.brain import BrainMap, Part, Regions, Space, Surface, Voxels
-from neuropvs.errors import DataError
-from neuropvs.formats.gifti import metadata_xml
+from neuropvs.brain import BrainMap, Part, Space, Surface, Voxels
+from neuropvs.formats import cifti_xml, nifti
 from neuropvs.formats.names import choose_map
-from neuropvs.formats.nifti import SeriesError, read_extension, read_header, read_values
 from neuropvs.formats.palette import palette_metadata
+from neuropvs.formats.values import values_of
 
 EXTENSION_CODE = 32
-STRUCTURE_PREFIX = "CIFTI_STRUCTURE_"
-FSLR_32K_VERTICES = 32492
-_COLUMNS_START = re.compile(rb"<MatrixIndicesMap[^>]*CIFTI_INDEX_TYPE_(?:BRAIN_MODELS|PARCELS)[^>]*>")
-_COLUMNS_END = b"</MatrixIndicesMap>"
-_parsed: deque[tuple[bytes, Space]] = deque(maxlen=4)
-_serialised: deque[tuple[tuple[Part, ...], str]] = deque(maxlen=2)
+ROWS = 0
+COLUMNS = 1
+MILLIMETRE_EXPONENT = -3
+# NIfTI's intent codes and names, by which viewers tell the kinds of CIFTI file apart
+DSCALAR_INTENT = (3006, "ConnDenseScalar")
+PSCALAR_INTENT = (3008, "ConnParcelScalr")
+
+_recent_brain_models: deque[tuple[tuple[Part, ...], bytes]] = deque(maxlen=2)
 
 
 def is_cifti(path: Path) -> bool:
+    """Whether a file that ends in .nii is CIFTI."""
     with path.open("rb") as file:
-        header = read_header(file)
+        header = nifti.read_header(file)
     # Some writers leave the intent at 0, but only CIFTI puts its data in the fifth and sixth dimensions.
-    shaped_so = header["dim"][0] >= 6 and (header["dim"][1:5] == 1).all()
-    return bool(3000 <= header["intent_code"] < 3100 or shaped_so)
+    has_cifti_shape = header["dim"][0] >= 6 and (header["dim"][1:5] == 1).all()
+    return nifti.has_cifti_intent(header) or bool(has_cifti_shape)
 
 
-def _read_xml(file: BinaryIO, header: Any) -> bytes:
-    xml = read_extension(file, header, EXTENSION_CODE)
+def _read_xml(file: io.BufferedIOBase, header: nib.Nifti1Header) -> bytes:
+    xml = nifti.read_extension(file, header, EXTENSION_CODE)
     if xml is None:
         raise ValueError("it has no CIFTI extension")
     return xml
 
 
-def _numbers(text: str | None, dtype: type) -> np.ndarray:
-    return np.array((text or "").split(), dtype=dtype)
+def _matrix_shape(header: nib.Nifti1Header) -> tuple[int, int]:
+    n_rows, n_columns = header["dim"][5:7].tolist()
+    return n_rows, n_columns
 
 
-def _parse_brain_model(model: ElementTree.Element, volume: ElementTree.Element | None) -> Part:
-    structure = model.attrib["BrainStructure"].removeprefix(STRUCTURE_PREFIX)
-    if model.attrib["ModelType"] == "CIFTI_MODEL_TYPE_SURFACE":
-        surface = Surface(structure, int(model.attrib["SurfaceNumberOfVertices"]))
-        vertices = _numbers(model.findtext("VertexIndices"), np.int64)
-        if vertices.min() < 0 or vertices.max() >= surface.n_vertices:
-            raise ValueError(f"it lists vertices that {structure} does not have")
-        return replace(surface, vertices=vertices)
-    transform = None if volume is None else volume.find("TransformationMatrixVoxelIndicesIJKtoXYZ")
-    if volume is None or transform is None:
-        raise ValueError("it lists voxels but no volume")
-    i, j, k = map(int, volume.attrib["VolumeDimensions"].split(","))
-    affine = _numbers(transform.text, float).reshape(4, 4)
-    affine[:3] *= 10.0 ** (int(transform.attrib["MeterExponent"]) + 3)
-    ijk = _numbers(model.findtext("VoxelIndicesIJK"), np.int64).reshape(-1, 3)
-    return Voxels((i, j, k), affine, np.ravel_multi_index(tuple(ijk.T), (i, j, k), order="F"), structure)
-
-
-def _space(parts: list[Part]) -> Space:
-    on_fslr = {part.n_vertices for part in parts if isinstance(part, Surface) and part.hemi} == {FSLR_32K_VERTICES}
-    return Space(tuple(parts), "cifti", mesh="fsLR32k" if on_fslr else None)
-
-
-def _parse_columns(element: ElementTree.Element) -> Space:
-    if element.attrib["AppliesToMatrixDimension"].strip() != "1":
-        raise DataError("is a connectivity matrix, not one map.")
-    if parcels := element.findall("Parcel"):
-        return Space((Regions(tuple(parcel.attrib["Name"] for parcel in parcels)),), "table")
-    models = sorted(element.findall("BrainModel"), key=lambda model: int(model.attrib["IndexOffset"]))
-    return _space([_parse_brain_model(model, element.find("Volume")) for model in models])
-
-
-def _split_xml(xml: bytes) -> tuple[Space, ElementTree.Element]:
-    """The columns' Space, and the rest of the XML, whose map names and provenance differ from file to file."""
-    found = _COLUMNS_START.search(xml)
-    if found is None:
-        raise DataError("has no brain models, so it is not a brain map.")
-    start = found.start()
-    known = next((entry for entry in tuple(_parsed) if xml.startswith(entry[0], start)), None)
-    if known is None:
-        text = xml[start : xml.index(_COLUMNS_END, start) + len(_COLUMNS_END)]
-        known = text, _parse_columns(ElementTree.fromstring(text))
-        _parsed.append(known)
-    return known[1], ElementTree.fromstring((xml[:start] + xml[start + len(known[0]) :]).rstrip(b"\0"))
+def _read_matrix(file: io.BufferedIOBase, header: nib.Nifti1Header) -> np.ndarray:
+    """All of the values, as (maps, grayordinates)."""
+    n_rows, n_columns = _matrix_shape(header)
+    values = nifti.read_values(file, header, count=n_rows * n_columns, offset=nifti.data_offset(header))
+    return values.reshape((n_rows, n_columns), order="F")
 
 
 def read(path: Path, map_name: str | None) -> BrainMap:
     with path.open("rb") as file:
-        header = read_header(file)
-        xml = _read_xml(file, header)
-        if re.search(rb"<CIFTI\s+Version=.1", xml[:512]):
-            raise DataError("is CIFTI-1. Convert it with `wb_command -file-convert -cifti-version-convert`.")
-        space, rest = _split_xml(xml)
-        rows = rest.findall("Matrix/MatrixIndicesMap")
-        kind = rows[0].attrib["IndicesMapToDataType"].removeprefix("CIFTI_INDEX_TYPE_") if len(rows) == 1 else ""
-        n_maps, n_columns = header["dim"][5:7].tolist()
-        if kind == "LABELS":
-            raise DataError("holds labels, not a map of values. It can serve as --atlas.")
-        if kind not in ("SCALARS", "SERIES"):
-            raise DataError("is a connectivity matrix, not one map.")
-        if kind == "SERIES" and n_maps > 1:
-            raise SeriesError(f"is a time series of {n_maps} frames, not one map. Give one contrast map a file.")
-        names = [named.findtext("MapName", "").strip() for named in rows[0].findall("NamedMap")] or [""]
-        if (len(names), space.size) != (n_maps, n_columns):
-            raise ValueError("its XML and its header disagree on the size")
+        header = nifti.read_header(file)
+        n_maps, n_columns = _matrix_shape(header)
+        names, space = cifti_xml.parse(_read_xml(file, header), n_maps=n_maps, n_columns=n_columns)
         index = choose_map(names, map_name)
-        values = read_values(file, header, n_maps * n_columns)
-    return BrainMap(np.ascontiguousarray(values[index::n_maps]), space, names[index])
+        matrix = _read_matrix(file, header)
+    return BrainMap(np.ascontiguousarray(matrix[index]), space, names[index])
 
 
-def read_axes(path: Path) -> tuple[Any, Any, np.ndarray]:
-    """nibabel's row and column axes and the whole matrix, for files that are not one map, such as labels."""
+def from_image(image: nib.Cifti2Image, map_name: str | None) -> BrainMap:
+    names, space = cifti_xml.parse(image.header.to_xml(), n_maps=image.shape[0], n_columns=image.shape[-1])
+    index = choose_map(names, map_name)
+    matrix = values_of(image.dataobj)
+    return BrainMap(matrix[index].copy(), space, names[index])
+
+
+def read_axes(path: Path) -> tuple[cifti2.Axis, cifti2.Axis, np.ndarray]:
+    """nibabel's row and column axes and the whole matrix, for files that are not one map, such as labels.
+
+    `nibabel.load` would refuse HCP's files, whose pixdim is zero.
+    """
+    parser = Cifti2Parser()
     with path.open("rb") as file:
-        header = read_header(file)
-        parser = nib.cifti2.parse_cifti2.Cifti2Parser()
+        header = nifti.read_header(file)
         parser.parse(string=_read_xml(file, header).rstrip(b"\0"))
-        n_rows, n_columns = header["dim"][5:7].tolist()
-        data = read_values(file, header, n_rows * n_columns).reshape(n_columns, n_rows).T
-    return parser.header.get_axis(0), parser.header.get_axis(1), data
+        matrix = _read_matrix(file, header)
+    return parser.header.get_axis(ROWS), parser.header.get_axis(COLUMNS), matrix
 
 
-def space_of(axis: Any) -> Space:
+def space_of(axis: cifti2.BrainModelAxis) -> Space:
     """The Space of one of nibabel's brain-model axes."""
-    return _parse_columns(ElementTree.fromstring(axis.to_mapping(1).to_xml()))
+    return cifti_xml.parse_columns(axis.to_mapping(COLUMNS).to_xml())
 
 
-def _joined(numbers: np.ndarray) -> str:
-    return " ".join(map(str, numbers.ravel().tolist()))
+def _structure_name(part: Surface | Voxels) -> str:
+    return cifti_xml.STRUCTURE_PREFIX + (part.structure or "OTHER")
 
 
-def _ijk_xml(grid: Voxels, voxels: np.ndarray) -> str:
-    ijk = np.column_stack(np.unravel_index(voxels, grid.shape, order="F")).tolist()
-    return "<VoxelIndicesIJK>" + "\n".join(f"{i} {j} {k}" for i, j, k in ijk) + "</VoxelIndicesIJK>"
+def _voxel_indices(grid: Voxels, voxels: np.ndarray) -> cifti2.Cifti2VoxelIndicesIJK:
+    ijk = np.column_stack(np.unravel_index(voxels, grid.shape, order="F"))
+    return cifti2.Cifti2VoxelIndicesIJK(ijk.tolist())
 
 
-def _volume_xml(space: Space) -> str:
-    grid = next((part for part in space.parts if isinstance(part, Voxels)), None)
-    if grid is None:
-        return ""
-    tag = "TransformationMatrixVoxelIndicesIJKtoXYZ"
-    size = ",".join(map(str, grid.shape))
-    return f'<Volume VolumeDimensions="{size}"><{tag} MeterExponent="-3">{_joined(grid.affine)}</{tag}></Volume>'
+def _empty_columns(space: Space, kind: str) -> cifti2.Cifti2MatrixIndicesMap:
+    """A description of the columns that holds only the grid of the Space's voxels, if it has any."""
+    columns = cifti2.Cifti2MatrixIndicesMap([COLUMNS], f"CIFTI_INDEX_TYPE_{kind}")
+    if space.grids:
+        grid = space.grids[0]
+        transform = cifti2.Cifti2TransformationMatrixVoxelIndicesIJKtoXYZ(MILLIMETRE_EXPONENT, grid.affine)
+        columns.volume = cifti2.Cifti2Volume(grid.shape, transform)
+    return columns
 
 
-def _brain_models_xml(space: Space) -> str:
-    for parts, text in tuple(_serialised):
-        if parts is space.parts:
-            return text
-    models = [_volume_xml(space)]
+def _brain_models(space: Space) -> cifti2.Cifti2MatrixIndicesMap:
+    columns = _empty_columns(space, "BRAIN_MODELS")
     for part, span in space.spans():
-        assert not isinstance(part, Regions)
-        start = f'<BrainModel IndexOffset="{span.start}" IndexCount="{part.size}" '
-        start += f'BrainStructure="{STRUCTURE_PREFIX}{part.structure or "OTHER"}" '
+        assert isinstance(part, Surface | Voxels)
+        model = cifti2.Cifti2BrainModel(span.start, part.size, brain_structure=_structure_name(part))
         if isinstance(part, Surface):
-            start += f'ModelType="CIFTI_MODEL_TYPE_SURFACE" SurfaceNumberOfVertices="{part.n_vertices}">'
-            models.append(f"{start}<VertexIndices>{_joined(part.indices)}</VertexIndices></BrainModel>")
+            model.model_type = "CIFTI_MODEL_TYPE_SURFACE"
+            model.surface_number_of_vertices = part.n_vertices
+            model.vertex_indices = cifti2.Cifti2VertexIndices(part.indices.tolist())
         else:
-            models.append(f'{start}ModelType="CIFTI_MODEL_TYPE_VOXELS">{_ijk_xml(part, part.indices)}</BrainModel>')
-    _serialised.append((space.parts, text := "".join(models)))
-    return text
+            model.model_type = "CIFTI_MODEL_TYPE_VOXELS"
+            model.voxel_indices_ijk = _voxel_indices(part, part.indices)
+        columns.append(model)
+    return columns
 
 
-def _write(path: Path, values: np.ndarray, name: str, column_kind: str, columns: str, intent: int) -> None:
-    xml = (
-        '<?xml version="1.0" encoding="UTF-8"?>\n<CIFTI Version="2"><Matrix>'
-        '<MatrixIndicesMap AppliesToMatrixDimension="0" IndicesMapToDataType="CIFTI_INDEX_TYPE_SCALARS">'
-        f"<NamedMap>{metadata_xml(palette_metadata(values))}<MapName>{escape(name)}</MapName></NamedMap>"
-        "</MatrixIndicesMap>"
-        f'<MatrixIndicesMap AppliesToMatrixDimension="1" IndicesMapToDataType="CIFTI_INDEX_TYPE_{column_kind}">'
-        f"{columns}</MatrixIndicesMap></Matrix></CIFTI>"
-    ).encode()
-    header = nib.Nifti2Header()
-    header.set_data_shape((1, 1, 1, 1, 1, len(values)))
-    header.set_data_dtype(np.float32)
-    header.set_intent(intent, name={3006: "ConnDenseScalar", 3008: "ConnParcelScalr"}[intent])
-    header.extensions.append(nib.nifti1.Nifti1Extension(EXTENSION_CODE, xml))
-    with path.open("wb") as file:
-        header.write_to(file)
-        file.write(values.astype(np.float32).tobytes())
+def _brain_models_xml(space: Space) -> bytes:
+    """Making this XML is nearly all the work of writing a file, so the maps of one Space share it."""
+    for parts, xml in tuple(_recent_brain_models):  # Another thread may add to them meanwhile.
+        if parts is space.parts:
+            return xml
+    xml = _brain_models(space).to_xml()
+    _recent_brain_models.append((space.parts, xml))
+    return xml
 
 
-def write(brain_map: BrainMap, path: Path) -> None:
-    _write(path, brain_map.values, brain_map.name, "BRAIN_MODELS", _brain_models_xml(brain_map.space), 3006)
+def _write_scalars(path: Path, values: np.ndarray, *, name: str, columns_xml: bytes, intent: tuple[int, str]) -> None:
+    """Write one map. A Cifti2Image would make the XML of the columns anew for each file."""
+    rows = cifti2.ScalarAxis([name], meta=[palette_metadata(values)])
+    rows_xml = rows.to_mapping(ROWS).to_xml()
+    xml = b'<CIFTI Version="2"><Matrix>' + rows_xml + columns_xml + b"</Matrix></CIFTI>"
+    image = nib.Nifti2Image(values.astype(np.float32).reshape(1, 1, 1, 1, 1, -1), affine=None)
+    intent_code, intent_name = intent
+    image.header.set_intent(intent_code, name=intent_name)
+    image.header.extensions.append(nib.nifti1.Nifti1Extension(EXTENSION_CODE, xml))
+    path.write_bytes(image.to_bytes())
+
+
+def write(brain_map: BrainMap, path: Path) -> list[Path]:
+    columns_xml = _brain_models_xml(brain_map.space)
+    _write_scalars(path, brain_map.values, name=brain_map.name, columns_xml=columns_xml, intent=DSCALAR_INTENT)
+    return [path]
+
+
+def _parcel(region: str, is_member: np.ndarray, space: Space) -> cifti2.Cifti2Parcel:
+    """The parcel of those elements of the full layout at which `is_member` is true."""
+    parcel = cifti2.Cifti2Parcel(region)
+    voxels: list[int] = []
+    for part, span in space.spans():
+        assert isinstance(part, Surface | Voxels)
+        members = part.indices[is_member[span]].tolist()
+        if isinstance(part, Voxels):
+            voxels.extend(members)
+        elif members:
+            parcel.append_cifti_vertices(cifti2.Cifti2Vertices(_structure_name(part), members))
+    if voxels:
+        parcel.voxel_indices_ijk = _voxel_indices(space.grids[0], np.array(voxels))
+    return parcel
 
 
 def write_parcels(values: dict[str, float], labels: np.ndarray, space: Space, name: str, path: Path) -> None:
-    """A pscalar file. `labels` gives each element of the full layout its region's place in `values`, or -1."""
-    columns = [_volume_xml(space)]
-    columns += [
-        f'<Surface BrainStructure="{STRUCTURE_PREFIX}{part.structure}" SurfaceNumberOfVertices="{part.n_vertices}"/>'
-        for part in space.parts
-        if isinstance(part, Surface)
-    ]
-    grid = next((part for part in space.parts if isinstance(part, Voxels)), None)
-    filled = []
+    """Write a pscalar file, leaving out regions that have no element.
+
+    `labels` gives each element of the full layout its region's place in `values`, or -1.
+    """
+    columns = _empty_columns(space, "PARCELS")
+    for surface in space.surfaces:
+        columns.append(cifti2.Cifti2Surface(_structure_name(surface), surface.n_vertices))
+    parcel_values = []
     for index, (region, value) in enumerate(values.items()):
-        inside = ""
-        voxels = []
-        for part, span in space.spans():
-            assert not isinstance(part, Regions)
-            members = part.indices[labels[span] == index]
-            if isinstance(part, Voxels):
-                voxels.extend(members.tolist())
-            elif len(members):
-                inside += f'<Vertices BrainStructure="{STRUCTURE_PREFIX}{part.structure}">{_joined(members)}</Vertices>'
-        if grid is not None and voxels:
-            inside += _ijk_xml(grid, np.array(voxels))
-        if inside:
-            columns.append(f"<Parcel Name={quoteattr(region)}>{inside}</Parcel>")
-            filled.append(value)
-    _write(path, np.array(filled), name, "PARCELS", "".join(columns), 3008)
+        is_member = labels == index
+        if is_member.any():
+            columns.append(_parcel(region, is_member, space))
+            parcel_values.append(value)
+    _write_scalars(path, np.array(parcel_values), name=name, columns_xml=columns.to_xml(), intent=PSCALAR_INTENT)

@@ -3,13 +3,13 @@
 import numpy as np
 
 
-def palette_metadata(values: np.ndarray) -> dict[str, str | None]:
-    """A diverging scale, symmetric about zero, for signed maps; a sequential one otherwise."""
-    signed = bool((values < 0).any())
+def palette_metadata(values: np.ndarray) -> dict[str, str]:
+    """Metadata for a diverging scale, symmetric about zero, if the map is signed, and else for a sequential one."""
+    is_signed = bool((values < 0).any())
     settings = {
         "ScaleMode": "MODE_AUTO_SCALE_ABSOLUTE_PERCENTAGE",
         "AutoScaleAbsolutePercentageValues": "0 99.5",
-        "PaletteName": "ROY-BIG-BL" if signed else "videen_style",
+        "PaletteName": "ROY-BIG-BL" if is_signed else "videen_style",
         "InterpolatePalette": "true",
         "DisplayPositiveData": "true",
         "DisplayZeroData": "false",
