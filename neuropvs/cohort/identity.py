@@ -11,30 +11,46 @@ from neuropvs.errors import DataError, listing
 def label_of(identifier: str) -> str:
     """The ID without `sub-`, and without the underscore that NDA puts in and BIDS forbids."""
     label = identifier.strip()
-    label = label[4:] if label[:4].lower() == "sub-" else label
-    return "NDAR" + label[5:] if label.startswith("NDAR_") else label
+    if label[:4].lower() == "sub-":
+        label = label[4:]
+    if label.startswith("NDAR_"):
+        label = "NDAR" + label.removeprefix("NDAR_")
+    return label
 
 
-def _loosely(label: str) -> str:
+def _loose_spelling(label: str) -> str:
     """What is left of a label after a spreadsheet has taken it for a number, or someone has changed its case."""
-    number = re.fullmatch(r"0*(\d+)([.,]0+)?", label)
-    return number[1] if number else label.casefold().replace("ndar_", "ndar")
+    whole_number = re.fullmatch(r"0*(\d+)([.,]0+)?", label)
+    if whole_number:
+        return whole_number[1]
+    return label.casefold().replace("ndar_", "ndar")
 
 
 def loose_label(identifier: str) -> str:
     """What all the spellings of one ID have in common."""
-    return _loosely(label_of(identifier))
+    return _loose_spelling(label_of(identifier))
 
 
 @lru_cache(maxsize=4096)
 def session_key(session: str) -> str:
-    """`baseline_year_1_arm_1` is `ses-baselineYear1Arm1`, `1` is `ses-01`, and `m06` is `ses-M006`."""
-    key = re.sub(r"[\W_]", "", _loosely(re.sub(r"(?i)^ses[-_ ]", "", session.strip())))
-    return re.sub(r"^([a-z]+)0+(?=\d+$)", r"\1", key)
+    """What all the spellings of one visit have in common.
+
+    `baseline_year_1_arm_1` is `ses-baselineYear1Arm1`, `1` is `ses-01`, and `m06` is `ses-M006`.
+    """
+    without_prefix = re.sub(r"(?i)^ses[-_ ]", "", session.strip())
+    letters_and_digits = re.sub(r"[\W_]", "", _loose_spelling(without_prefix))
+    return re.sub(r"^([a-z]+)0+(?=\d+$)", r"\1", letters_and_digits)
+
+
+def visit_name(participant: str, session: str) -> str:
+    """What messages call a visit."""
+    return f"{participant} {session}" if session else participant
 
 
 def natural_order(label: str) -> tuple[list[str | int], str]:
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", label.casefold()))], label
+    """A key for sorting that puts `s2` before `s10`."""
+    pieces = re.split(r"(\d+)", label.casefold())  # Every second piece is a number.
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], label
 
 
 class Roster:
@@ -42,24 +58,30 @@ class Roster:
 
     def __init__(self, identifiers: Iterable[str]) -> None:
         self.labels = {label_of(identifier) for identifier in identifiers}
-        self._alike = defaultdict(list)
+        self._by_loose_spelling = defaultdict(list)
         for label in sorted(self.labels):
-            self._alike[_loosely(label)].append(label)
+            self._by_loose_spelling[_loose_spelling(label)].append(label)
 
     def match(self, identifiers: Iterable[str], source: object) -> dict[str, str]:
-        """Each ID's label here. Spellings that differ in zeros or case match only when that is one to one."""
-        labels = {identifier: label_of(identifier) for identifier in identifiers}
-        present = set(labels.values())
-        matched = {label: label for label in present & self.labels}
+        """The label on the roster for each ID that has one. An error names `source` as where the IDs came from.
+
+        Spellings that differ in zeros or letter case match only when that is one to one.
+        """
+        label_of_id = {identifier: label_of(identifier) for identifier in identifiers}
+        given_labels = set(label_of_id.values())
+        matches = {label: label for label in given_labels & self.labels}
+
         unmatched = defaultdict(list)
-        for label in sorted(present - self.labels):
-            unmatched[_loosely(label)].append(label)
-        for key, theirs in unmatched.items():
-            ours = [label for label in self._alike.get(key, ()) if label not in present]
-            if ours and len(ours) + len(theirs) > 2:
+        for label in sorted(given_labels - self.labels):
+            unmatched[_loose_spelling(label)].append(label)
+        for spelling, labels in unmatched.items():
+            candidates = [label for label in self._by_loose_spelling.get(spelling, ()) if label not in given_labels]
+            if not candidates:
+                continue
+            if len(candidates) > 1 or len(labels) > 1:
                 raise DataError(
-                    f"{source}: the IDs {listing(theirs)} cannot be matched one to one with {listing(ours)}. "
+                    f"{source}: the IDs {listing(labels)} cannot be matched one to one with {listing(candidates)}. "
                     "Spell the IDs as the maps do."
                 )
-            matched.update(zip(theirs, ours, strict=False))
-        return {identifier: matched[label] for identifier, label in labels.items() if label in matched}
+            matches[labels[0]] = candidates[0]
+        return {identifier: matches[label] for identifier, label in label_of_id.items() if label in matches}

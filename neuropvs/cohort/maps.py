@@ -1,12 +1,14 @@
 """Brain data that come as one map a visit."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 import numpy as np
@@ -19,14 +21,17 @@ from neuropvs.brain.arrays import space_to_arrays
 from neuropvs.brain.sameness import same_space
 from neuropvs.cohort import store
 from neuropvs.cohort.bids import find_bids_maps
+from neuropvs.cohort.map_sources import file_name_of, read_source
 from neuropvs.cohort.patterns import find_pattern_maps
 from neuropvs.cohort.probing import Probe, probe
-from neuropvs.cohort.reader import PROBES, Coding, Reader, probes_among, read_mask
+from neuropvs.cohort.reader import PROBES, Coding, MaskKind, Reader, Step, probes_among
 from neuropvs.cohort.records import Decoder, Entry
 from neuropvs.cohort.selection import Selection, locate
-from neuropvs.cohort.visits import Visit, choose_visits, group_files
+from neuropvs.cohort.single_maps import read_mask
+from neuropvs.cohort.supplied import MapsByID
+from neuropvs.cohort.supplied_maps import list_supplied_maps
+from neuropvs.cohort.visits import MapFile, Visit, choose_visits, group_files
 from neuropvs.errors import DataError, NeuropvsError, UsageError, raise_together
-from neuropvs.formats import read_stored
 from neuropvs.formats.names import statistic_in, statistic_of
 from neuropvs.formats.nifti import lacks_orientation
 from neuropvs.runtime.files import fingerprint
@@ -38,17 +43,39 @@ Result = TypeVar("Result")
 MOST_PROBES = 100  # when the first few are all empty, as where few people have a lesion
 
 
-def _read_and_apply(visit: Visit, reader: Reader, function: Callable[..., Any], *shared: Any) -> Any:
+def _find_maps(root: Path, selection: Selection, supplied: MapsByID | None) -> list[MapFile]:
+    if supplied is not None:
+        return list_supplied_maps(supplied, selection.map_name)
+    if not selection.maps:
+        return find_bids_maps(root, selection)
+    if selection.task or selection.contrast or selection.filter:
+        raise UsageError(
+            "--task, --contrast and --filter choose among BIDS names. With --maps, put them in the pattern."
+        )
+    return find_pattern_maps(root, selection.maps)
+
+
+def _read_and_apply(
+    visit: Visit, reader: Reader, function: Callable[..., Result], *shared: object
+) -> tuple[list[Result], list[NeuropvsError]]:
+    """The function's one result and no errors, or no result and the errors of the visit's files."""
     entry = reader.read(visit)
-    return entry if isinstance(entry, list) else (function(entry, *shared),)
+    if isinstance(entry, list):
+        return [], entry
+    return [function(entry, *shared)], []
 
 
 class Maps:
-    """The visits that a selection finds. No file is opened until a Space or values are asked for.
+    """The visits that a selection finds. No map is read until a Space or values are asked for.
 
+    Parameters
+    ----------
+    root : the folder to search, which also anchors relative paths
+    selection : which maps, and what is done to them
     work_dir : keeps what was read
     onto : a model's Space, to which every map is carried
     inside : a model's mask, for when the user gives none
+    supplied : maps by ID, in place of those in `root`
     """
 
     def __init__(
@@ -58,44 +85,52 @@ class Maps:
         work_dir: Path | None,
         onto: Space | None = None,
         inside: Space | None = None,
+        supplied: MapsByID | None = None,
     ) -> None:
         root = root.absolute()  # Workers of a cluster have their own current folder.
-        self.selection, self.work_dir, self.onto, self.inside = selection, work_dir, onto, inside
+        self.selection = selection
+        self.work_dir = work_dir
+        self.onto = onto
+        self.inside = inside
         self.mask = [locate(path, root) for path in selection.mask]
-        if selection.maps and (selection.task or selection.contrast or selection.filter):
-            raise UsageError(
-                "--task, --contrast and --filter choose among BIDS names. With --maps, put them in the pattern."
-            )
-        if selection.region_names:
-            raise UsageError("--region-names names the columns of a --region-table, and there is none. Leave it out.")
-        files = find_pattern_maps(root, selection.maps) if selection.maps else find_bids_maps(root, selection)
+
+        files = _find_maps(root, selection, supplied)
         self.visits = choose_visits(group_files(files), selection.participant_label, selection.session)
         if not any(visit.runs for visit in self.visits):
             raise DataError(f"No participant has both hemispheres of a run. One of the files is {files[0].path}.")
-        self._example = next(visit.paths[0] for visit in self.visits if visit.runs)
-        self.paths = [*(path for visit in self.visits for path in visit.paths), *map(str, self.mask)]
+        self._example = next(visit.sources[0] for visit in self.visits if visit.runs)
         log.info("Found maps for %d visits, such as %s", len(self.visits), self._example)
 
+        self.paths = [path for visit in self.visits for path in visit.paths]
+        self.paths += map(str, self.mask)
+
+    # What the maps are like
+
     def _probe(self, count: int) -> Probe:
+        """What `count` of the maps show, from the work folder if they have not changed."""
         visits = probes_among(self.visits, count)
-        options = self.selection.map_name, self.selection.sides
-        name = f"{fingerprint([store.visit_key(visit) for visit in visits], options)}.probe"
-        saved = self.work_dir / "maps" / name if self.work_dir else None
-        if saved and (found := Probe.load(saved)):
-            return found
-        found = probe(visits, *options)
-        if saved:
-            found.save(saved)
-        return found
+        map_name = self.selection.map_name
+        sides = self.selection.sides
+        if self.work_dir is None:
+            return probe(visits, map_name, sides)
+
+        key = fingerprint([store.visit_key(visit) for visit in visits], (map_name, sides))
+        path = self.work_dir / "maps" / f"{key}.probe"
+        findings = Probe.load(path)
+        if findings is None:
+            findings = probe(visits, map_name, sides)
+            findings.save(path)
+        return findings
 
     @cached_property
     def _probed(self) -> Probe:
-        found = self._probe(PROBES)
-        return self._probe(MOST_PROBES) if found.are_empty else found
+        findings = self._probe(PROBES)
+        return self._probe(MOST_PROBES) if findings.are_empty else findings
 
     @cached_property
     def statistic(self) -> str | None:
-        name = Path(self._example).name
+        """What the maps hold, such as z or thickness, if --stat or their names say."""
+        name = file_name_of(self._example)
         # AFNI's files hold several statistics, and each sub-brick's label says which.
         if self.selection.map_name and not statistic_in(name):
             name = self.selection.map_name
@@ -124,26 +159,27 @@ class Maps:
 
     @cached_property
     def zeros_are_data(self) -> bool:
-        chosen = self.selection.zeros
-        are_data = self.are_masks if chosen is None else chosen == "data"
-        cause = (
-            "by --zeros or the model"
-            if chosen
-            else f"as the maps are {'masks' if self.are_masks else 'continuous'} (see --zeros)"
-        )
-        log.info("Zeros are %s, %s.", "data" if are_data else "missing", cause)
-        return are_data
+        if self.selection.zeros is not None:
+            log.info("Zeros are %s, by --zeros or the model.", self.selection.zeros)
+            return self.selection.zeros == "data"
+        if self.are_masks:
+            log.info("Zeros are data, as the maps are masks (see --zeros).")
+        else:
+            log.info("Zeros are missing, as the maps are continuous (see --zeros).")
+        return self.are_masks
+
+    # Where they lie
 
     def _check_options_apply(self) -> None:
-        selection, space = self.selection, self._probed.space
-        if selection.smooth and space.format == "table":
+        space = self._probed.space
+        if self.selection.smooth and not space.has_geometry:
             raise UsageError("--smooth is for surfaces and volumes, and these files hold regions. Leave it out.")
-        if selection.sides is None or self._probed.lack_orientation:
+        if self.selection.sides is None or self._probed.lack_orientation:
             return
-        if space.format != "nifti":
+        if not space.is_volume:
             raise UsageError(f"--sides is for volumes, and these maps have {space}. Leave it out.")
-        masks = (read_stored(path) for path in self.mask)
-        maps = (read_stored(Path(path), selection.map_name) for visit in self.visits for path in visit.paths)
+        masks = (read_source(path) for path in self.mask)
+        maps = (read_source(source, self.selection.map_name) for visit in self.visits for source in visit.sources)
         if not any(lacks_orientation(brain_map.space) for brain_map in chain(masks, maps)):
             raise UsageError(
                 f"--sides is for files that do not say which side is left, but {self._example} and the others do. "
@@ -152,6 +188,7 @@ class Maps:
 
     @cached_property
     def file_space(self) -> Space:
+        """The Space of the maps as they are read, with what --space and --mesh say of it."""
         self._check_options_apply()
         if self.sides_are_assumed:
             log.warning(
@@ -162,41 +199,53 @@ class Maps:
 
     @cached_property
     def _transfers(self) -> list[Transfer]:
-        steps: list[Transfer] = []
-        if self.selection.resample and self.selection.resample != self.file_space.mesh:
-            steps.append(anatomy.Resampler(self.file_space, self.selection.resample))
-        space = steps[-1].space if steps else self.file_space
-        onto = self.onto
-        if onto is not None and (not same_space(space, onto) or (space.name, space.mesh) != (onto.name, onto.mesh)):
-            steps.append(anatomy.resampler_between(space, onto))
-        return steps
+        """The resampling to --resample's mesh, and then to a model's Space, where each is needed."""
+        transfers: list[Transfer] = []
+        space = self.file_space
+        if self.selection.resample and self.selection.resample != space.mesh:
+            transfers.append(anatomy.Resampler(space, self.selection.resample))
+            space = transfers[-1].space
+        if self.onto is not None:
+            has_same_names = space.name == self.onto.name and space.mesh == self.onto.mesh
+            if not (same_space(space, self.onto) and has_same_names):
+                transfers.append(anatomy.resampler_between(space, self.onto))
+        return transfers
 
     @property
     def space(self) -> Space:
-        """Of the values that come out, after any resampling."""
+        """The Space of the values that come out, after any resampling."""
         return self._transfers[-1].space if self._transfers else self.file_space
 
     @cached_property
     def _outside(self) -> np.ndarray | None:
-        """The elements of the files that the mask leaves out."""
+        """The elements of the files that the user's mask, or else the model's, leaves out."""
         if self.mask:
-            outside = ~read_mask(self.mask, self._probed.space, self.file_space, self.selection.sides)
-            if outside.all():
+            is_inside = read_mask(self.mask, self._probed.space, self.file_space, self.selection.sides)
+            if not is_inside.any():
                 raise DataError(f"The mask {self.mask[0]} is empty.")
-            return outside
+            return ~is_inside
         if self.inside is None:
             return None
-        inside = self.inside.expand(np.ones(self.inside.size, dtype=bool), False)
-        return ~carry_mask(inside, self.inside.full, self.file_space)
+        is_inside = self.inside.expand(np.ones(self.inside.size, dtype=bool), False)
+        return ~carry_mask(is_inside, self.inside.full, self.file_space)
 
     @property
     def mask_space(self) -> Space | None:
+        """The elements of the files that are inside the mask, if there is one."""
         return None if self._outside is None else self.file_space.subset(~self._outside)
+
+    # Reading them
 
     @property
     def decoder(self) -> Decoder:
         outside = None if self._transfers else self._outside
         return Decoder(self.space.size, self.zeros_are_data, outside, self._probed.full_damage)
+
+    @property
+    def _mask_kind(self) -> MaskKind | None:
+        if self.are_binary:
+            return "binary"
+        return "labels" if self.are_masks else None
 
     @property
     def _coding(self) -> Coding:
@@ -206,27 +255,28 @@ class Maps:
             flags_unoriented=self.selection.sides is None and not self.sides_are_assumed,
             zeros_are_data=self.zeros_are_data,
             empty_is_data=self.zeros_are_data and not self._probed.cover_the_brain,
-            masks="binary" if self.are_binary else "labels" if self.are_masks else None,
+            masks=self._mask_kind,
             clears_ripples=self._probed.are_rippled_lesions and not self.are_masks,
             outside_code=self._probed.outside_code,
         )
 
-    def _reader(self) -> Reader:
-        smoothing = [anatomy.Smoother(self.file_space, self.selection.smooth)] if self.selection.smooth else []
-        steps: tuple[Callable[[np.ndarray], np.ndarray], ...] = (*smoothing, *self._transfers)
-        return Reader(self._probed.space, self._coding, self._outside, steps, bool(self._transfers))
+    def _make_reader(self) -> Reader:
+        steps: list[Step] = []
+        if self.selection.smooth:
+            steps.append(anatomy.Smoother(self.file_space, self.selection.smooth))
+        steps += self._transfers
+        return Reader(self._probed.space, self._coding, self._outside, tuple(steps), resamples=bool(self._transfers))
 
     def entries(self, visits: Sequence[Visit]) -> list[Entry]:
         """Each visit's record, from the work folder where it is there already."""
         assert self.work_dir is not None
-        layouts = [space_to_arrays(space) for space in (self.file_space, self.space)]
-        options = astuple(self._coding), self.selection.smooth, self.selection.resample
-        key = fingerprint(joblib.hash((layouts, self._outside)), options)
-        return store.fetch(visits, self._reader, self.work_dir / "maps" / key)
+        layouts = [space_to_arrays(self.file_space), space_to_arrays(self.space)]
+        options = (astuple(self._coding), self.selection.smooth, self.selection.resample)
+        reader_key = fingerprint(joblib.hash((layouts, self._outside)), options)
+        return store.fetch(visits, self._make_reader, self.work_dir / "maps" / reader_key)
 
-    def apply(self, function: Callable[..., Result], visits: Sequence[Visit], *shared: Any) -> list[Result]:
+    def apply(self, function: Callable[..., Result], visits: Sequence[Visit], *shared: object) -> list[Result]:
         """`function(entry, *shared)` for each visit, keeping no map."""
-        results = run_tasks(_read_and_apply, visits, self._reader(), function, *shared, label="Reading maps")
-        errors: list[NeuropvsError] = [error for result in results if isinstance(result, list) for error in result]
-        raise_together(errors)
-        return [result for (result,) in results]
+        outcomes = run_tasks(_read_and_apply, visits, self._make_reader(), function, *shared, label="Reading maps")
+        raise_together([error for _, errors in outcomes for error in errors])
+        return [result for (result,), _ in outcomes]

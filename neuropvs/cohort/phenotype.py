@@ -5,37 +5,21 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from neuropvs.cohort.cells import Cell, CellReader, category_key, number_in
+from neuropvs.cohort.frames import FrameTable
 from neuropvs.cohort.identity import Roster, label_of, loose_label, session_key
 from neuropvs.cohort.keyed_tables import KeyedTable, names_a_summary
 from neuropvs.cohort.scan_ids import stems_of
-from neuropvs.cohort.visits import Visit, places_by_scan_id
+from neuropvs.cohort.visits import Visit, positions_by_scan_id
 from neuropvs.errors import DataError, NoMatchError, UsageError, listing
 from neuropvs.formats.tables import MISSING_WORDS, column_key
 
 log = logging.getLogger(__name__)
-
-TABLE_ENDINGS = (".tsv", ".csv", ".xlsx", ".parquet")
-
-
-def default_tables(root: Path) -> list[Path]:
-    """The tables of `root`, and of the dataset that it is derived from."""
-    root = root.absolute()
-    datasets = [root]
-    derivatives = next((folder for folder in (root, *root.parents[:3]) if folder.name == "derivatives"), None)
-    if root.name.startswith("node-"):
-        datasets.append(root.parent)
-    if derivatives is not None:
-        datasets.append(derivatives.parent)
-    patterns = ("participants.*", "sessions.*", "phenotype/*", "sub-*/sub-*_sessions.*")
-    found = [path for dataset in datasets for pattern in patterns for path in sorted(dataset.glob(pattern))]
-    return [path for path in found if path.suffix in TABLE_ENDINGS and path.name[0] not in ".~"]
 
 
 class Link(NamedTuple):
@@ -68,7 +52,7 @@ class Phenotype:
         self._visits_of = defaultdict(list)
         for place, visit in enumerate(visits):
             self._visits_of[label_of(visit.participant)].append((place, session_key(visit.session)))
-        self._by_scan_id = places_by_scan_id(visits)
+        self._by_scan_id = positions_by_scan_id(visits)
         self._scans = Roster(self._by_scan_id)
         self._sessions = {session_key(session) for session in sessions}
         self._strangers: dict[KeyedTable, list[int]] = defaultdict(list)
@@ -320,7 +304,8 @@ class Phenotype:
     def column(self, name: str, categorical: bool = False) -> np.ndarray | pd.Categorical:
         """Numbers, or categories if the column is words or is declared so."""
         cells = self.cells(name)
-        if categorical:
+        frames = [table.text for table in self.tables if isinstance(table.text, FrameTable)]
+        if categorical or any(column_key(name) in frame.categorical_columns for frame in frames):
             return self.reader.levels(name, cells)
         if (numbers := self.reader.numbers(name, cells)) is not None:
             return numbers

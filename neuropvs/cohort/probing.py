@@ -12,7 +12,8 @@ import numpy as np
 from neuropvs.brain import Space
 from neuropvs.brain.arrays import space_from_arrays, space_to_arrays
 from neuropvs.cohort.global_measure import LESION_SIZE_RATIO
-from neuropvs.cohort.reader import PROBES, joined, read_file
+from neuropvs.cohort.reader import PROBES
+from neuropvs.cohort.single_maps import join_spaces, read_clean
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, NeuropvsError
 from neuropvs.formats.background import (
@@ -185,7 +186,7 @@ def probe(visits: Sequence[Visit], map_name: str | None, sides: Sides | None) ->
     codes: dict[float, Places] = defaultdict(Places)
     for visit in visits:
         try:
-            files = [read_file(path, hemi, map_name, sides) for hemi, path in visit.runs[0].items()]
+            files = [read_clean(path, hemi, map_name, sides) for hemi, path in visit.runs[0].items()]
         except NeuropvsError as error:
             errors.append(error)
             continue
@@ -204,8 +205,8 @@ def probe(visits: Sequence[Visit], map_name: str | None, sides: Sides | None) ->
     commonest = max(spaces, key=spaces.count)
     if len(spaces) >= PROBES and spaces.count(commonest) == 1 and commonest[0].format != "nifti":
         raise DataError(
-            f"{visits[0].paths[0]} and the other maps each have their own mesh, as in native space. "
+            f"{visits[0].sources[0]} and the other maps each have their own mesh, as in native space. "
             "Resample them to a standard mesh such as fsaverage or fsLR."
         )
-    space = joined(commonest)
+    space = join_spaces(commonest)
     return Probe(space, glances, _are_rippled_lesions(glances, masks, space.size), _outside_code(codes))

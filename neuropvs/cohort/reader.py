@@ -1,140 +1,36 @@
-"""From a visit's files to one record: clear the background, check the Space, average, mask, smooth and resample."""
+"""From a visit's maps to one record: clear the background, check the Space, average, mask, smooth and resample."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from neuropvs.anatomy.meshes import MESHES
-from neuropvs.anatomy.resampling import carry_mask
-from neuropvs.brain import BrainMap, Space, Surface
-from neuropvs.brain.sameness import difference, given_for, restated
-from neuropvs.cohort.bids import NATIVE_SPACES
+from neuropvs.brain import Space, Surface
 from neuropvs.cohort.records import Entry, Record
+from neuropvs.cohort.single_maps import read_clean, read_like, read_own_map, split_space, values_in_layout
 from neuropvs.cohort.visits import Visit
-from neuropvs.errors import DataError, NeuropvsError, UsageError, listing
-from neuropvs.formats import gifti, read_stored, reading
-from neuropvs.formats.background import (
-    cut_at_half,
-    inside_of,
-    mask_levels,
-    numbers_in,
-    without_background,
-    without_ripples,
-)
-from neuropvs.formats.nifti import Sides, lacks_orientation, reorient, with_sides
+from neuropvs.errors import DataError, NeuropvsError, listing
+from neuropvs.formats.background import cut_at_half, mask_levels, numbers_in, without_ripples
+from neuropvs.formats.nifti import Sides
 
-PROBES = 7
-GLANCE_STEP = 499
+__all__ = ["PROBES", "Coding", "MaskKind", "Reader", "Step", "probes_among", "read_like", "read_own_map"]
+
+PROBES = 7  # how many maps are read to learn what a cohort's are like
+GLANCE_STEP = 499  # between the vertices at which two hemispheres are first compared
 EXTREME = 1e15  # Beyond it, squares leave the range of float32.
 
-
-class ReadFile(NamedTuple):
-    brain_map: BrainMap
-    lacks_orientation: bool  # so that its sides are the user's word, or a guess
+MaskKind = Literal["binary", "labels"]
+Step = Callable[[np.ndarray], np.ndarray]  # from one whole map to another, with NaN for what is missing
 
 
 def probes_among(visits: Sequence[Visit], count: int = PROBES) -> list[Visit]:
+    """Up to `count` visits that have maps, spread evenly over the cohort."""
     usable = [visit for visit in visits if visit.runs]
-    return [usable[place] for place in np.unique(np.linspace(0, len(usable) - 1, count).astype(int))] if usable else []
-
-
-def _on_hemisphere(brain_map: BrainMap, hemi: str | None, path: str | Path) -> BrainMap:
-    space = brain_map.space
-    if not hemi or space.format != "gifti" or len(space.parts) > 1:
-        return brain_map
-    (surface,) = space.parts
-    assert isinstance(surface, Surface)
-    if surface.hemi == hemi:
-        return brain_map
-    with reading(Path(path)):
-        return replace(brain_map, space=replace(space, parts=(gifti.on_hemisphere(surface, hemi),)))
-
-
-def read_file(path: str | Path, hemi: str, map_name: str | None, sides: Sides | None) -> ReadFile:
-    """One file as if it were clean: its background is 0 or NaN, and its hemisphere or sides are settled."""
-    stored = read_stored(Path(path), map_name)
-    if stored.space.name in NATIVE_SPACES:
-        raise DataError(
-            f"{path} is in the participant's native space ({stored.space.name}). Resample it to a standard one."
-        )
-    clean = replace(stored, values=without_background(stored))
-    return ReadFile(_on_hemisphere(with_sides(clean, sides), hemi, path), lacks_orientation(stored.space))
-
-
-def joined(spaces: Sequence[Space]) -> Space:
-    """The Space of one file, or of a file for each hemisphere."""
-    if len(spaces) > 1 and any(space.format != "gifti" or len(space.parts) > 1 for space in spaces):
-        raise UsageError("Only surface files come one to a hemisphere. Leave {hemi} out, and choose one file a visit.")
-    if len(meshes := {space.mesh for space in spaces if space.mesh}) > 1:
-        raise DataError(f"The two hemispheres are on different meshes, {listing(sorted(meshes))}. Give both on one.")
-    parts = tuple(part for space in spaces for part in space.parts)
-    return replace(spaces[0], parts=parts, mesh=next(iter(meshes), None))
-
-
-def _conformed(brain_map: BrainMap, expected: Space, path: str | Path) -> np.ndarray:
-    """The values in the element order of `expected`."""
-    if brain_map.space != expected:
-        brain_map = reorient(brain_map, expected)
-    if found := difference(given_for(brain_map.space, expected), expected):
-        raise DataError(
-            f"{path} is on another grid or mesh, or in another space: it is {found[0]}, where the cohort is "
-            f"{found[1]}. Resample it to the cohort's."
-        )
-    return brain_map.values
-
-
-def _file_spaces(space: Space, n_files: int) -> list[Space]:
-    return [space] if n_files == 1 else [replace(space, parts=(part,)) for part in space.parts]
-
-
-def _read_hemispheres(paths: Sequence[Path], sides: Sides | None) -> list[tuple[BrainMap, Path]]:
-    """Left before right, where the files say."""
-    pairs = [(with_sides(read_stored(path), sides), path) for path in paths]
-    return sorted(pairs, key=lambda pair: getattr(pair[0].space.parts[0], "hemi", None) or "")
-
-
-def _join_maps(maps: Sequence[BrainMap], values_of: Callable[[BrainMap], np.ndarray]) -> BrainMap:
-    space = joined([brain_map.space for brain_map in maps])
-    return BrainMap(np.concatenate([values_of(brain_map) for brain_map in maps]), space)
-
-
-def _read_for(paths: Sequence[Path], space: Space, sides: Sides | None) -> list[BrainMap]:
-    """Files that the user gave for maps of `space`. Those that name no hemisphere take them in order."""
-    pairs = _read_hemispheres(paths, sides)
-    n_files = len(space.parts) if space.format == "gifti" else 1
-    is_merged = len(pairs) == 1 and len(pairs[0][0].space.parts) == n_files
-    if len(paths) != n_files and not is_merged:
-        raise UsageError(f"{', '.join(map(str, paths))}: the cohort has {space}, so give {n_files} file(s).")
-    maps = []
-    for (brain_map, path), expected in zip(pairs, _file_spaces(space, len(paths)), strict=True):
-        is_unnamed = getattr(brain_map.space.parts[0], "hemi", None) is None
-        hemi = getattr(expected.parts[0], "hemi", None) if is_unnamed else None
-        maps.append(_on_hemisphere(brain_map, hemi, path))
-    return maps
-
-
-def read_like(paths: Sequence[Path], space: Space, sides: Sides | None = None) -> np.ndarray:
-    """A user's own map in the layout of `space`: one file, or one for each hemisphere."""
-    brain_map = _join_maps(_read_for(paths, space, sides), without_background)
-    return _conformed(brain_map, space, paths[0]).astype(np.float32)
-
-
-def read_mask(paths: Sequence[Path], found: Space, stated: Space, sides: Sides | None) -> np.ndarray:
-    """Which elements are inside, for maps whose files say `found` and whose Space the user's options make `stated`."""
-    mask = _join_maps(_read_for(paths, stated, sides), inside_of)
-    space = given_for(restated(mask.space, found, stated), stated)
-    if space.mesh != stated.mesh and space.mesh in MESHES and stated.mesh in MESHES:
-        return carry_mask(mask.values, space, stated)
-    return _conformed(replace(mask, space=space), stated, paths[0])
-
-
-def read_own_map(paths: Sequence[Path], cohort: Space, sides: Sides | None = None) -> BrainMap:
-    """A user's own map in any Space. One with the cohort's vertex count and no named mesh is on the cohort's mesh."""
-    brain_map = _join_maps([brain_map for brain_map, _ in _read_hemispheres(paths, sides)], without_background)
-    return BrainMap(brain_map.values.astype(np.float32), given_for(brain_map.space, cohort))
+    if not usable:
+        return []
+    positions = np.unique(np.linspace(0, len(usable) - 1, count).astype(int))
+    return [usable[position] for position in positions]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,79 +42,99 @@ class Coding:
     flags_unoriented: bool  # whether a file with no orientation is an exception that nobody was warned of
     zeros_are_data: bool
     empty_is_data: bool  # as for a person with no lesion
-    masks: Literal["binary", "labels"] | None
+    masks: MaskKind | None  # None for continuous maps
     clears_ripples: bool
-    outside_code: float | None
+    outside_code: float | None  # a number that stands for the background
 
     def cleared(self, values: np.ndarray) -> np.ndarray:
         """A file's values without the background that only the cohort as a whole shows to be that."""
         if self.outside_code is not None:
             values = np.where(values == self.outside_code, np.float32(np.nan), values)
-        return without_ripples(values) if self.clears_ripples else values
+        if self.clears_ripples:
+            values = without_ripples(values)
+        return values
 
 
 @dataclass(frozen=True)
 class Reader:
+    """Reads any visit of one cohort. Its methods add to `flags` the reasons why a map deserves a look."""
+
     space: Space  # of the files, hemispheres joined
     coding: Coding
     outside: np.ndarray | None = None  # the elements that --mask leaves out
-    steps: tuple[Callable[[np.ndarray], np.ndarray], ...] = ()  # smoothing and resampling; NaN is missing
+    steps: tuple[Step, ...] = ()  # smoothing and resampling
     resamples: bool = False
 
     def read(self, visit: Visit) -> Entry | list[NeuropvsError]:
         """The visit's record, or what is wrong with each of its bad files."""
-        runs, flags, errors = [], [], []
-        for run in visit.runs:
-            parts = []
-            for (hemi, path), expected in zip(run.items(), _file_spaces(self.space, len(run)), strict=True):
-                try:
-                    file = read_file(path, hemi, self.coding.map_name, self.coding.sides)
-                    parts.append(self.coding.cleared(_conformed(file.brain_map, expected, path)))
-                except NeuropvsError as error:
-                    errors.append(error)
-                    continue
-                if file.lacks_orientation and self.coding.flags_unoriented:
-                    flags.append("sides assumed")
-            if not errors:
-                runs.append(parts[0] if len(parts) == 1 else np.concatenate(parts))
+        flags: list[str] = []
+        runs, errors = self._read_runs(visit, flags)
         if errors:
             return errors
         try:
-            entry = self._entry(runs, flags)
+            entry = self._entry_of(runs, flags)
         except DataError as error:
-            return [DataError(f"{listing(visit.paths)} {error}")]
+            return [DataError(f"{listing(visit.sources)} {error}")]
         if entry.scale and not 1 / EXTREME < entry.scale < EXTREME:
             remedy = "Write missing values as NaN and not as a fill value, or rescale the map."
-            return [DataError(f"{visit.paths[0]} has values of size {entry.scale:.1g} on average. {remedy}")]
+            return [DataError(f"{visit.sources[0]} has values of size {entry.scale:.1g} on average. {remedy}")]
         return entry
 
-    def _entry(self, runs: list[np.ndarray], flags: list[str]) -> Entry:
-        record = None
-        if self.coding.masks:
-            for number, values in enumerate(runs):
-                stored = Record.of(values, zeros_are_data=True)
-                record = self._as_mask(stored, flags)
-                if record is not stored and not self._stays_as_read(len(runs)):
-                    runs[number] = record.dense(len(values), zeros_are_data=True)
-        values = runs[0] if len(runs) == 1 else self._mean_of(runs)
-        problem = self._check_hemispheres(values, flags)
-        if record is None or not self._stays_as_read(len(runs)):
+    def _read_runs(self, visit: Visit, flags: list[str]) -> tuple[list[np.ndarray], list[NeuropvsError]]:
+        """Each run's values with its hemispheres joined, and the errors of any bad files."""
+        runs = []
+        errors = []
+        for run in visit.runs:
+            hemispheres = []
+            for (hemi, source), expected in zip(run.items(), split_space(self.space, len(run)), strict=True):
+                try:
+                    clean = read_clean(source, hemi, self.coding.map_name, self.coding.sides)
+                    values = values_in_layout(clean.brain_map, expected, source)
+                    hemispheres.append(self.coding.cleared(values))
+                except NeuropvsError as error:
+                    errors.append(error)
+                    continue
+                if clean.lacks_orientation and self.coding.flags_unoriented:
+                    flags.append("sides assumed")
+            if not errors:
+                runs.append(hemispheres[0] if len(hemispheres) == 1 else np.concatenate(hemispheres))
+        return runs, errors
+
+    def _entry_of(self, runs: list[np.ndarray], flags: list[str]) -> Entry:
+        if self._is_mask_final(len(runs)):
+            (values,) = runs
+            record = self._recoded_mask(Record.of(values, zeros_are_data=True), flags)
+            problem = ""
+        else:
+            if self.coding.masks:
+                runs = [self._recoded_values(run, flags) for run in runs]
+            values = runs[0] if len(runs) == 1 else self._mean_of(runs)
+            problem = self._check_hemispheres(values, flags)
             record = Record.of(self._processed(values), self.coding.zeros_are_data)
+
         entry = Entry.of(record, problem)
-        if not entry.scale and self.coding.zeros_are_data and self._has_data(values, flags):
-            entry = replace(entry, problem=problem)
-        return replace(entry, flag="; ".join(dict.fromkeys(flags)))
+        if not entry.scale and self.coding.zeros_are_data and self._is_really_zero(values, flags):
+            entry = replace(entry, problem=problem)  # in place of "empty map"
+        distinct_flags = dict.fromkeys(flags)
+        return replace(entry, flag="; ".join(distinct_flags))
 
-    def _stays_as_read(self, n_runs: int) -> bool:
-        """Whether a mask's record is final, which saves a second pass over millions of voxels."""
+    def _is_mask_final(self, n_runs: int) -> bool:
+        """Whether a volume's mask needs no more than recoding, which saves a second pass over millions of voxels."""
         is_untouched = n_runs == 1 and not self.steps and self.outside is None
-        return is_untouched and self.coding.zeros_are_data and self.space.format == "nifti"
+        return bool(self.coding.masks) and is_untouched and self.coding.zeros_are_data and self.space.is_volume
 
-    def _as_mask(self, record: Record, flags: list[str]) -> Record:
+    def _recoded_values(self, values: np.ndarray, flags: list[str]) -> np.ndarray:
+        """`_recoded_mask`, for a whole map."""
+        stored = Record.of(values, zeros_are_data=True)
+        recoded = self._recoded_mask(stored, flags)
+        return values if recoded is stored else recoded.dense(len(values), zeros_are_data=True)
+
+    def _recoded_mask(self, record: Record, flags: list[str]) -> Record:
         """The record of a mask with 0 for outside and, unless it holds labels, 1 for inside."""
         is_number = np.isfinite(record.values)
         if (record.values == 1).all() or not is_number.any():
             return record
+
         is_binary = self.coding.masks == "binary"
         numbers = record.values[is_number]
         levels = mask_levels(numbers, keep_label=not is_binary)
@@ -231,14 +147,19 @@ class Reader:
             return record
         if is_binary and levels.max() > 1:
             flags.append("labels among binary masks, kept as they are")
+
         # In a mask with no 0, NaN is the code for outside.
         has_zeros = len(record.values) < self.space.size or not levels.all()
         values = np.full(len(record.values), np.nan if has_zeros else 0, dtype=np.float32)
         values[is_number] = levels
         recoded = Record(record.edges, values)
-        return recoded if values.all() else Record.of(recoded.dense(self.space.size, True), True)
+        if values.all():
+            return recoded
+        # A record holds no zeros, so those that recoding made must go.
+        whole_map = recoded.dense(self.space.size, zeros_are_data=True)
+        return Record.of(whole_map, zeros_are_data=True)
 
-    def _has_data(self, values: np.ndarray, flags: list[str]) -> bool:
+    def _is_really_zero(self, values: np.ndarray, flags: list[str]) -> bool:
         """Whether a map that came out empty is a real one: there is no lesion, or none inside the mask."""
         is_number = np.isfinite(values)
         if self.outside is not None and values[is_number].any():
@@ -248,34 +169,46 @@ class Reader:
             return True
         return False
 
-    def _with_nan(self, values: np.ndarray) -> np.ndarray:
-        present = np.isfinite(values) if self.coding.zeros_are_data else np.isfinite(values) & (values != 0)
-        return np.where(present, values.astype(np.float32), np.float32(np.nan))
+    def _with_nan_for_missing(self, values: np.ndarray) -> np.ndarray:
+        is_present = np.isfinite(values)
+        if not self.coding.zeros_are_data:
+            is_present &= values != 0
+        return np.where(is_present, values.astype(np.float32), np.float32(np.nan))
 
     def _mean_of(self, runs: list[np.ndarray]) -> np.ndarray:
-        stacked = np.array([self._with_nan(run) for run in runs])
+        """Each element's mean over the runs that have it."""
+        stacked = np.array([self._with_nan_for_missing(run) for run in runs])
+        n_present = np.isfinite(stacked).sum(axis=0)
         with np.errstate(invalid="ignore"):
-            return (np.nansum(stacked, axis=0) / np.isfinite(stacked).sum(axis=0)).astype(np.float32)
+            mean = np.nansum(stacked, axis=0) / n_present
+        return mean.astype(np.float32)
 
     def _check_hemispheres(self, values: np.ndarray, flags: list[str]) -> str:
         """Why the hemispheres cannot be used, or ""."""
-        sides = [values[span] for part, span in self.space.spans() if isinstance(part, Surface) and part.hemi]
-        if len(sides) != 2:
+        hemispheres = [values[span] for part, span in self.space.spans() if isinstance(part, Surface) and part.hemi]
+        if len(hemispheres) != 2:
             return ""
-        left, right = (numbers_in(side[::GLANCE_STEP]) for side in sides)
-        if len(left) and len(right) and not np.array_equal(left, right):
-            return ""  # A few vertices settle it for nearly every map.
-        filled = [bool((np.isfinite(side) & (side != 0)).any()) for side in sides]
-        if all(filled) and np.array_equal(sides[0], sides[1], equal_nan=True):
+        left, right = hemispheres
+
+        # A few vertices settle it for nearly every map.
+        some_left = numbers_in(left[::GLANCE_STEP])
+        some_right = numbers_in(right[::GLANCE_STEP])
+        if len(some_left) and len(some_right) and not np.array_equal(some_left, some_right):
+            return ""
+
+        n_filled = sum(bool((np.isfinite(side) & (side != 0)).any()) for side in hemispheres)
+        if n_filled == 2 and np.array_equal(left, right, equal_nan=True):
             flags.append("identical hemispheres")
-        lacks_one = any(filled) and not all(filled) and not self.coding.zeros_are_data
-        return "missing hemisphere: one is empty" if lacks_one else ""
+        if n_filled == 1 and not self.coding.zeros_are_data:
+            return "missing hemisphere: one is empty"
+        return ""
 
     def _processed(self, values: np.ndarray) -> np.ndarray:
-        """Masked, smoothed and resampled."""
+        """The map after masking, smoothing and resampling."""
         if self.steps:
-            values = self._with_nan(values)
-            values[self.outside if self.outside is not None else slice(0)] = np.nan
+            values = self._with_nan_for_missing(values)
+            if self.outside is not None:
+                values[self.outside] = np.nan
         for step in self.steps:
             values = step(values)
         if self.outside is not None and not self.resamples:

@@ -1,5 +1,6 @@
 """Which maps and which columns make up a cohort. The docstrings are also the command line's help."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -42,9 +43,13 @@ class Selection:
     region_names: Path | None = None
     """A table with the columns 'column' and 'region', for region tables whose names are not FreeSurfer's."""
 
+    def given(self, names: Iterable[str]) -> list[str]:
+        """Those of these options that are set."""
+        return [name for name in names if getattr(self, name)]
+
     @property
     def reads_tables(self) -> bool:
-        """Whether the brain data are regional values: --region-table, or a --maps pattern of tables."""
+        """Whether the options name files of regional values: --region-table, or a --maps pattern of tables."""
         return bool(self.region_table) or (self.maps or "").lower().endswith((".tsv", ".csv"))
 
 
@@ -70,4 +75,6 @@ class Columns:
 
 def locate(path: Path, root: Path) -> Path:
     """A file that the user named, relative to the current folder or else to INPUT."""
-    return path if path.exists() or not (root / path).exists() else root / path
+    if not path.exists() and (root / path).exists():
+        return root / path
+    return path

@@ -17,13 +17,13 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from neuropvs.cohort.map_sources import stamps_of
 from neuropvs.cohort.reader import Reader
 from neuropvs.cohort.records import Entry, Record, Totals
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, NeuropvsError, raise_together
-from neuropvs.formats import companions
 from neuropvs.runtime.checked import sealed, unsealed
-from neuropvs.runtime.files import fingerprint, stamp, whole_file
+from neuropvs.runtime.files import fingerprint, whole_file
 from neuropvs.runtime.tasks import run_tasks
 
 log = logging.getLogger(__name__)
@@ -113,7 +113,7 @@ def _write_pack(batch: dict[str, Visit], reader: Reader, folder: Path) -> tuple[
 
 
 def visit_key(visit: Visit) -> str:
-    return fingerprint([[(hemi, *map(stamp, companions(path))) for hemi, path in run.items()] for run in visit.runs])
+    return fingerprint([[(hemi, *stamps_of(source)) for hemi, source in run.items()] for run in visit.runs])
 
 
 def fetch(visits: Sequence[Visit], make_reader: Callable[[], Reader], folder: Path) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""Grouping found files into visits: one row of the cohort each."""
+"""Grouping maps into visits: one row of the cohort each."""
 
 import logging
 from collections import defaultdict
@@ -8,116 +8,174 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from neuropvs.cohort.identity import Roster, label_of, natural_order, session_key
+from neuropvs.cohort.identity import Roster, label_of, natural_order, session_key, visit_name
+from neuropvs.cohort.map_sources import HeldMap, MapSource
 from neuropvs.cohort.scan_ids import read_ids, spellings_of, superseded
 from neuropvs.errors import DataError, NoMatchError, listing
 
 log = logging.getLogger(__name__)
 
+Run = dict[str, MapSource]  # the map of each hemisphere, or the whole map under ""
+
 
 class MapFile(NamedTuple):
-    path: str
+    """One map, and whose it is."""
+
+    path: str  # for a map in memory, what messages call it
     participant: str
     session: str  # "" when the layout has none; likewise run and hemi
     run: str
     hemi: str
+    held: HeldMap | None = None
+
+    @property
+    def source(self) -> MapSource:
+        return self.held or self.path
 
 
 @dataclass(frozen=True)
 class Visit:
+    """One participant's brain data at one session. Rows of region tables have no runs."""
+
     participant: str
     session: str
-    runs: tuple[dict[str, str], ...] = ()  # each run's file for each hemisphere, or for ""
+    runs: tuple[Run, ...] = ()
     problem: str = ""  # why it cannot be used
     scan_ids: tuple[str, ...] = ()  # the IDs that it came under, if they named more than the participant
     study_sessions: frozenset[str] = frozenset()  # the keys of all the visits that were found, chosen or not
 
     @property
+    def name(self) -> str:
+        return visit_name(self.participant, self.session)
+
+    @property
+    def sources(self) -> list[MapSource]:
+        return [source for run in self.runs for source in run.values()]
+
+    @property
     def paths(self) -> list[str]:
-        return [path for run in self.runs for path in run.values()]
+        """Its files. Maps in memory have none."""
+        return [source for source in self.sources if isinstance(source, str)]
 
 
 def identity_table(visits: Sequence[Visit]) -> pd.DataFrame:
-    """participant_id and, if any visit has a name, session_id."""
+    """The column participant_id and, if any visit has a name, session_id."""
     table = pd.DataFrame({"participant_id": [visit.participant for visit in visits]})
     if any(visit.session for visit in visits):
         table["session_id"] = [f"ses-{visit.session}" if visit.session else None for visit in visits]
     return table
 
 
-def places_by_scan_id(visits: Sequence[Visit]) -> dict[str, list[int]]:
-    """The visits that go by each ID that names more than a participant, under the ID's label."""
-    places = defaultdict(list)
-    for place, visit in enumerate(visits):
-        for label in {label_of(name) for scan_id in visit.scan_ids for name in spellings_of(scan_id)}:
-            places[label].append(place)
-    return places
-
-
-def _of_participants(visits: Sequence[Visit], participants: Sequence[str]) -> list[Visit]:
-    by_scan_id = places_by_scan_id(visits)
-    people = Roster(visit.participant for visit in visits).match(participants, "--participant-label")
-    scans = Roster(by_scan_id).match(set(participants) - people.keys(), "--participant-label")
-    if absent := [label for label in participants if label not in people and label not in scans]:
-        raise NoMatchError(f"--participant-label {listing(absent)}: no brain data were found under that ID.")
-    labels = set(people.values())
-    places = {place for label in scans.values() for place in by_scan_id[label]}
-    return [visit for place, visit in enumerate(visits) if place in places or label_of(visit.participant) in labels]
-
-
-def _log_split_ids(visits: Sequence[Visit]) -> None:
-    if split := [visit for visit in visits if visit.scan_ids]:
-        log.info(
-            "%d IDs are read as scans of %d people: %s is %s at the visit %s.",
-            *(len({name for visit in split for name in visit.scan_ids}), len({visit.participant for visit in split})),
-            *(split[0].scan_ids[0], split[0].participant, split[0].session or "(unnamed)"),
-        )
-
-
-def choose_visits(visits: Sequence[Visit], participants: Sequence[str], sessions: Sequence[str]) -> list[Visit]:
-    """The visits that `--participant-label` and `--session` ask for, in a fixed order."""
-    _log_split_ids(visits)
-    found = frozenset(session_key(visit.session) for visit in visits if visit.session)
-    if found:
-        visits = [replace(visit, study_sessions=found) for visit in visits]
-    if participants:
-        visits = _of_participants(visits, participants)
-    known = {session_key(visit.session): visit.session for visit in visits if visit.session}
-    if sessions and known:
-        if absent := [session for session in sessions if session_key(session) not in known]:
-            raise NoMatchError(f"--session {listing(absent)} matches nothing. There are {listing(known.values())}.")
-        keys = {session_key(session) for session in sessions}
-        visits = [visit for visit in visits if session_key(visit.session) in keys]
-    return sorted(visits, key=lambda visit: (natural_order(label_of(visit.participant)), natural_order(visit.session)))
+def positions_by_scan_id(visits: Sequence[Visit]) -> dict[str, list[int]]:
+    """The positions of the visits that go by each ID that names more than a participant, under the ID's label."""
+    positions = defaultdict(list)
+    for position, visit in enumerate(visits):
+        labels = {label_of(spelling) for scan_id in visit.scan_ids for spelling in spellings_of(scan_id)}
+        for label in labels:
+            positions[label].append(position)
+    return positions
 
 
 def group_files(files: Sequence[MapFile]) -> list[Visit]:
-    grouped: dict[tuple[str, str], dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
-    scan_ids: dict[tuple[str, str], set[str]] = defaultdict(set)
+    """Put the runs and hemispheres of each visit together."""
+    scans = read_ids(
+        identifiers=(file.participant for file in files),
+        named_visits=((file.participant, file.session) for file in files),
+    )
+    replaced_ids = superseded(scans)
+
+    runs_of_visit: dict[tuple[str, str], dict[str, Run]] = defaultdict(lambda: defaultdict(dict))
+    scan_ids_of_visit: dict[tuple[str, str], set[str]] = defaultdict(set)
     hemispheres = set()
-    scans = read_ids((file.participant for file in files), ((file.participant, file.session) for file in files))
-    replaced = superseded(scans)
     for file in files:
-        if file.participant in replaced:
+        if file.participant in replaced_ids:
             continue
         scan = scans[file.participant]
-        visit = scan.participant, file.session or scan.session
-        scan_ids[visit] |= {file.participant} - {scan.participant}
-        run = grouped[visit][scan.run + file.run]
+        visit_key = (scan.participant, file.session or scan.session)
+        if file.participant != scan.participant:
+            scan_ids_of_visit[visit_key].add(file.participant)
+        run = runs_of_visit[visit_key][scan.run + file.run]
         if file.hemi in run:
             raise DataError(
                 f"{run[file.hemi]} and {file.path} both match for {file.participant}, and are not runs of one visit. "
                 "Narrow the selection or, in --maps, mark what differs with {run}, {session} or {hemi}."
             )
-        run[file.hemi] = file.path
+        run[file.hemi] = file.source
         hemispheres.add(file.hemi)
+
     visits = []
-    for (participant, session), runs in grouped.items():
-        if "" in runs and len(runs) > 1:
-            runs = {"": runs[""]}  # The runs have been combined already.
-        whole = tuple(dict(sorted(run.items())) for _, run in sorted(runs.items()) if len(run) == len(hemispheres))
-        if whole and len(whole) < len(runs):
-            log.warning("%s: a run that lacks a hemisphere is left out of the average.", participant)
-        problem = "" if whole else "missing hemisphere"
-        visits.append(Visit(participant, session, whole, problem, tuple(sorted(scan_ids[participant, session]))))
+    for (participant, session), runs in runs_of_visit.items():
+        complete_runs = _complete_runs(participant, runs, len(hemispheres))
+        problem = "" if complete_runs else "missing hemisphere"
+        scan_ids = tuple(sorted(scan_ids_of_visit[participant, session]))
+        visits.append(Visit(participant, session, complete_runs, problem, scan_ids))
     return visits
+
+
+def _complete_runs(participant: str, runs: dict[str, Run], n_hemispheres: int) -> tuple[Run, ...]:
+    """The runs to average, in the order of their names, each with its left hemisphere first."""
+    if "" in runs:
+        runs = {"": runs[""]}  # Any others have been combined into this one already.
+    complete_runs = []
+    for name in sorted(runs):
+        run = runs[name]
+        if len(run) == n_hemispheres:
+            complete_runs.append({hemi: run[hemi] for hemi in sorted(run)})
+    if 0 < len(complete_runs) < len(runs):
+        log.warning("%s: a run that lacks a hemisphere is left out of the average.", participant)
+    return tuple(complete_runs)
+
+
+def choose_visits(visits: Sequence[Visit], participants: Sequence[str], sessions: Sequence[str]) -> list[Visit]:
+    """The visits that `--participant-label` and `--session` ask for, in a fixed order."""
+    _log_scan_ids(visits)
+    study_sessions = frozenset(session_key(visit.session) for visit in visits if visit.session)
+    if study_sessions:
+        visits = [replace(visit, study_sessions=study_sessions) for visit in visits]
+    if participants:
+        visits = _of_participants(visits, participants)
+    if sessions:
+        visits = _of_sessions(visits, sessions)
+    return sorted(visits, key=lambda visit: (natural_order(label_of(visit.participant)), natural_order(visit.session)))
+
+
+def _log_scan_ids(visits: Sequence[Visit]) -> None:
+    scanned = [visit for visit in visits if visit.scan_ids]
+    if not scanned:
+        return
+    example = scanned[0]
+    log.info(
+        "%d IDs are read as scans of %d people: %s is %s at the visit %s.",
+        len({scan_id for visit in scanned for scan_id in visit.scan_ids}),
+        len({visit.participant for visit in scanned}),
+        example.scan_ids[0],
+        example.participant,
+        example.session or "(unnamed)",
+    )
+
+
+def _of_participants(visits: Sequence[Visit], wanted_ids: Sequence[str]) -> list[Visit]:
+    """An ID may name a person, and so all their visits, or one scan."""
+    by_scan_id = positions_by_scan_id(visits)
+    people = Roster(visit.participant for visit in visits).match(wanted_ids, "--participant-label")
+    scans = Roster(by_scan_id).match(set(wanted_ids) - people.keys(), "--participant-label")
+    absent = [wanted for wanted in wanted_ids if wanted not in people and wanted not in scans]
+    if absent:
+        raise NoMatchError(f"--participant-label {listing(absent)}: no brain data were found under that ID.")
+
+    labels = set(people.values())
+    positions = {position for label in scans.values() for position in by_scan_id[label]}
+    return [
+        visit for position, visit in enumerate(visits) if position in positions or label_of(visit.participant) in labels
+    ]
+
+
+def _of_sessions(visits: Sequence[Visit], sessions: Sequence[str]) -> Sequence[Visit]:
+    known = {session_key(visit.session): visit.session for visit in visits if visit.session}
+    if not known:
+        return visits  # --session then chooses among the rows of the tables.
+    absent = [session for session in sessions if session_key(session) not in known]
+    if absent:
+        raise NoMatchError(f"--session {listing(absent)} matches nothing. There are {listing(known.values())}.")
+    wanted_keys = {session_key(session) for session in sessions}
+    return [visit for visit in visits if session_key(visit.session) in wanted_keys]

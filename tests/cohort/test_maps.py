@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 from neuropvs import cross_validate_pvs, load_cohort
 from neuropvs.brain import Space, Surface
-from neuropvs.cohort import masks, reader
+from neuropvs.cohort import masks, single_maps
 from neuropvs.cohort.features import choose_features
 from neuropvs.cohort.matrix import DiskMatrix, assemble
 from neuropvs.cohort.records import Entry, Record
@@ -65,8 +66,8 @@ def test_only_changed_files_are_read_again(tmp_path, monkeypatch):
     path_of(tmp_path / "in", 2).unlink()
     path = save(path_of(tmp_path / "in", 2, name), X[1])
     load_cohort(tmp_path / "in", work_dir=tmp_path / "work")
-    opened, real = [], reader.read_stored
-    monkeypatch.setattr(reader, "read_stored", lambda path, *rest: opened.append(path) or real(path, *rest))
+    opened, real = [], single_maps.read_source
+    monkeypatch.setattr(single_maps, "read_source", lambda path, *rest: opened.append(Path(path)) or real(path, *rest))
     np.testing.assert_array_equal(load_cohort(tmp_path / "in", work_dir=tmp_path / "work").data, X)
     assert opened == []
 

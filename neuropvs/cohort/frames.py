@@ -1,0 +1,94 @@
+"""DataFrames as tables of text, so that they are read by the same rules as files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.cohort.keyed_tables import NoIDError, id_names
+from neuropvs.cohort.region_columns import FREESURFER_ID
+from neuropvs.errors import DataError, listing
+from neuropvs.formats.tables import TextTable, column_key
+from neuropvs.runtime.files import fingerprint
+
+
+@dataclass(frozen=True)
+class FrameTable(TextTable):
+    """A DataFrame's cells as text. Its `path` only names it in messages, and its rows count from 0, as in `iloc`."""
+
+    n_index_columns: int  # the first columns, which came from the index
+    categorical_columns: frozenset[str]  # the keys of those whose dtype is category
+
+
+def text_of(value: object) -> str:
+    """A value as a table would hold it: "" if it is missing, and a number with all the digits of its own type."""
+    if isinstance(value, float | np.floating):
+        if np.isnan(value):
+            return ""
+        # A column of whole numbers turns to floats once it has a gap.
+        return str(int(value)) if float(value).is_integer() else str(value)
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    return str(value).strip()
+
+
+def _may_number_the_rows(index: pd.Index) -> bool:
+    """Whether an index could be pandas' own row numbers, perhaps shuffled or with some rows dropped."""
+    return index.name is None and pd.api.types.is_integer_dtype(index) and index.min() < len(index)
+
+
+def _index_columns(frame: pd.DataFrame, name: str, id_column: str | None, holds_regions: bool) -> dict[str, pd.Index]:
+    """The levels of the index that become columns, by name. The first holds the IDs, unless a column does."""
+    column_names = [text_of(column) for column in frame.columns]
+    level_names = [text_of(level) for level in frame.index.names]
+    known_id_names = id_names(id_column)
+
+    def names_ids(heading: str) -> bool:
+        return column_key(heading) in known_id_names or bool(holds_regions and FREESURFER_ID.match(heading))
+
+    if not any(map(names_ids, [*level_names, *column_names])):
+        if _may_number_the_rows(frame.index.get_level_values(0)):
+            raise NoIDError(
+                f"There is no ID column in {name}, and its index may only number the rows. Its columns are "
+                f"{listing(column_names)}. Name one with id_column or, if the index holds the IDs, say so with "
+                ".rename_axis('participant_id'): rows are never matched to maps by their order."
+            )
+        level_names[0] = "participant_id"
+    if len(level_names) > 1 and names_ids(level_names[0]) and not level_names[1]:
+        level_names[1] = "session_id"
+    return {heading: frame.index.get_level_values(level) for level, heading in enumerate(level_names) if heading}
+
+
+def frame_table(frame: pd.DataFrame, name: str, id_column: str | None, *, holds_regions: bool = False) -> FrameTable:
+    """The text of a DataFrame, which messages call `name`."""
+    if frame.empty:
+        raise DataError(f"There are no values in {name}.")
+    if isinstance(frame.columns, pd.MultiIndex):
+        raise DataError(f"The columns of {name} have several levels. Give each column one name.")
+
+    index_columns = _index_columns(frame, name, id_column, holds_regions)
+    header = []
+    column_texts = []
+    categorical_columns = set()
+    for label, column in [*index_columns.items(), *frame.items()]:
+        heading = text_of(label)
+        header.append(heading)
+        column_texts.append([text_of(value) for value in column.array])
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            categorical_columns.add(column_key(heading))
+
+    rows = {number: list(cells) for number, cells in enumerate(zip(*column_texts, strict=True))}
+    return FrameTable(
+        path=Path(name),
+        header=header,
+        rows=rows,
+        separator="",
+        n_index_columns=len(index_columns),
+        categorical_columns=frozenset(categorical_columns),
+    )
+
+
+def frame_digest(frame: pd.DataFrame) -> str:
+    """Changes with any value, label or dtype."""
+    return fingerprint(frame.to_csv(), list(frame.index.names), str(frame.index.dtype), frame.dtypes.tolist())

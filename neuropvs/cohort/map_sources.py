@@ -1,0 +1,88 @@
+"""Where one map comes from: a file, or an image in memory. Past this module, the two are treated alike."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import joblib
+import nibabel as nib
+import numpy as np
+
+from neuropvs import formats
+from neuropvs.brain import BrainMap
+from neuropvs.brain.arrays import space_to_arrays
+from neuropvs.cohort.supplied import Image
+from neuropvs.errors import UsageError
+from neuropvs.runtime.files import stamp
+
+
+@dataclass(frozen=True, eq=False)
+class HeldMap:
+    """An image that the user passed, and what messages call it."""
+
+    label: str
+    image: Image = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.label
+
+    @property
+    def loaded_from(self) -> str:
+        """The path of the file that a nibabel image was loaded from, or ""."""
+        if isinstance(self.image, nib.filebasedimages.FileBasedImage):
+            return str(self.image.get_filename() or "")
+        return ""
+
+    def read(self, map_name: str | None) -> BrainMap:
+        if not isinstance(self.image, BrainMap):
+            return formats.stored_from_image(self.image, map_name, label=self.label)
+        if map_name is not None:
+            raise UsageError(f"{self.label} is a BrainMap, which is a single map. Leave out map_name.")
+        # Elements that the map's Space has dropped get what they would hold in a file.
+        space = self.image.space
+        return BrainMap(space.expand(self.image.values, space.blank), space.full)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything that reading depends on. The name of an image's file may state its space."""
+        return joblib.hash([_content_of(self.image), Path(self.loaded_from).name])
+
+
+MapSource = str | HeldMap  # a string is a file's path
+
+
+def _content_of(image: Image) -> list[object]:
+    """An image's values and headers, without the caches that merely using it fills."""
+    if isinstance(image, BrainMap):
+        return [image.values, space_to_arrays(image.space), image.name]
+    if isinstance(image, nib.GiftiImage):
+        arrays = [(array.data, array.intent, dict(array.meta)) for array in image.darrays]
+        return [arrays, dict(image.meta)]
+    if not isinstance(image, nib.dataobj_images.DataobjImage):
+        return [image.data.parts]  # nilearn's SurfaceImage
+
+    stored_in = getattr(image.dataobj, "file_like", None)
+    is_still_on_disk = isinstance(stored_in, str)
+    values = stamps_of(stored_in) if is_still_on_disk else np.asanyarray(image.dataobj)  # type: ignore[arg-type]
+    if isinstance(image, nib.Cifti2Image):
+        return [values, image.header.to_xml()]
+    return [values, image.affine, image.header]
+
+
+def read_source(source: MapSource | Path, map_name: str | None = None) -> BrainMap:
+    """The map, with its values in their own type and possibly read-only."""
+    if isinstance(source, HeldMap):
+        return source.read(map_name)
+    return formats.read_stored(Path(source), map_name)
+
+
+def file_name_of(source: MapSource) -> str:
+    """The name of the map's file, which may say what it holds. It is "" for an image that was made in memory."""
+    return Path(source.loaded_from if isinstance(source, HeldMap) else source).name
+
+
+def stamps_of(source: MapSource) -> list[object]:
+    """Plain values that change whenever the map does."""
+    if isinstance(source, HeldMap):
+        return [source.digest]
+    return [stamp(path) for path in formats.companions(source)]

@@ -1,0 +1,127 @@
+"""Maps that are passed as a mapping from IDs, listed as those that are found in a folder are."""
+
+import os
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from nibabel.filebasedimages import FileBasedImage
+
+from neuropvs.brain import BrainMap, Surface
+from neuropvs.cohort.frames import text_of
+from neuropvs.cohort.map_sources import HeldMap, MapSource, file_name_of, read_source, stamps_of
+from neuropvs.cohort.supplied import MapsByID
+from neuropvs.cohort.visits import MapFile
+from neuropvs.errors import DataError, UsageError
+from neuropvs.formats.names import hemisphere_in
+from neuropvs.runtime.files import fingerprint
+
+MAP_KINDS = "a path, a nibabel image, a nilearn SurfaceImage or a BrainMap, or a list of those for hemispheres or runs"
+
+
+class SuppliedVisit(NamedTuple):
+    participant: str
+    session: str
+    sources: list[MapSource]
+
+
+def _participant_and_session(key: Hashable) -> tuple[str, str]:
+    parts = key if isinstance(key, tuple) else (key, None)
+    is_valid = len(parts) == 2 and not isinstance(parts[0], tuple) and text_of(parts[0])
+    if not is_valid:
+        raise UsageError(f"The brain data have the key {key!r}. Each key must be an ID, or a tuple of ID and session.")
+    participant, session = map(text_of, parts)
+    return participant, session.removeprefix("ses-")
+
+
+def _is_image(candidate: object) -> bool:
+    if isinstance(candidate, BrainMap | FileBasedImage):
+        return True
+    from nilearn.surface import SurfaceImage  # slow to import
+
+    return isinstance(candidate, SurfaceImage)
+
+
+def _as_source(given: object, label: str) -> MapSource:
+    if isinstance(given, str | os.PathLike) and not Path(given).is_dir():
+        return str(Path(given).absolute())  # Workers of a cluster have their own current folder.
+    if isinstance(given, str | os.PathLike | Mapping | pd.DataFrame):
+        raise UsageError(
+            f"{label} is a folder, a mapping or a DataFrame. Several views of the same people are not supported yet: "
+            f"analyse one at a time. Each ID's map must be {MAP_KINDS}."
+        )
+    if _is_image(given):
+        return HeldMap(label, given)
+    raise UsageError(f"{label} must be {MAP_KINDS}, not {type(given).__name__}.")
+
+
+def _supplied_visits(maps: MapsByID) -> list[SuppliedVisit]:
+    if not maps:
+        raise DataError("The mapping of brain data is empty.")
+    visits = []
+    for key, given in maps.items():
+        participant, session = _participant_and_session(key)
+        name = f"{participant} at the visit {session}" if session else participant
+        if not isinstance(given, list | tuple):
+            sources = [_as_source(given, f"The map of {name}")]
+        elif given:
+            sources = [_as_source(item, f"Map {number} of {name}") for number, item in enumerate(given, 1)]
+        else:
+            raise DataError(f"The list of maps of {name} is empty. Leave the ID out.")
+        visits.append(SuppliedVisit(participant, session, sources))
+    return visits
+
+
+def _hemisphere_of(source: MapSource, map_name: str | None) -> str:
+    """L or R for one hemisphere's map, and "" for a whole map."""
+    named = hemisphere_in(file_name_of(source))
+    if named:
+        return named
+    space = read_source(source, map_name).space
+    surface = space.parts[0]
+    if not (space.is_single_surface and isinstance(surface, Surface)):
+        return ""
+    if surface.hemi is None:
+        raise DataError(
+            f"{source} does not say which hemisphere it is, so a list could be of hemispheres or of runs. "
+            "Set its metadata's AnatomicalStructurePrimary to CortexLeft or CortexRight, or pass a SurfaceImage."
+        )
+    return surface.hemi
+
+
+def _come_by_hemisphere(visits: Sequence[SuppliedVisit], map_name: str | None) -> bool:
+    """Whether the maps in lists each hold one hemisphere. One map tells, so that volumes are not all read twice."""
+    for visit in visits:
+        if len(visit.sources) > 1:
+            return bool(_hemisphere_of(visit.sources[0], map_name))
+    return False
+
+
+def list_supplied_maps(maps: MapsByID, map_name: str | None) -> list[MapFile]:
+    """Each map with its participant, visit, run and hemisphere. Maps of one hemisphere in a list are its runs."""
+    visits = _supplied_visits(maps)
+    by_hemisphere = _come_by_hemisphere(visits, map_name)
+    files = []
+    for participant, session, sources in visits:
+        hemispheres = [_hemisphere_of(source, map_name) if by_hemisphere else "" for source in sources]
+        has_runs = len(set(hemispheres)) < len(hemispheres)
+        n_runs: Counter[str] = Counter()
+        for source, hemi in zip(sources, hemispheres, strict=True):
+            if by_hemisphere and not hemi:
+                raise DataError(f"{source} is a whole map, but others come one to a hemisphere. Give all in one way.")
+            n_runs[hemi] += 1
+            run = f"{n_runs[hemi]:04d}" if has_runs else ""
+            held = source if isinstance(source, HeldMap) else None
+            files.append(MapFile(str(source), participant, session, run, hemi, held))
+    return files
+
+
+def maps_digest(maps: MapsByID) -> str:
+    """Changes with any map, and with whose it is."""
+    stamps = [
+        [visit.participant, visit.session, [stamps_of(source) for source in visit.sources]]
+        for visit in _supplied_visits(maps)
+    ]
+    return fingerprint(sorted(stamps, key=lambda stamp: stamp[:2]))
