@@ -10,7 +10,7 @@ from neuropvs.anatomy.regions import SUBCORTICAL_REGIONS
 from neuropvs.brain import Space
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, MissingInputError, UsageError
-from neuropvs.workflows.models import Model
+from neuropvs.models import Model
 from neuropvs.workflows.options import Options
 
 

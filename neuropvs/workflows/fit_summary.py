@@ -20,12 +20,12 @@ from neuropvs.formats.names import statistic_in
 from neuropvs.formats.nifti import reorient
 from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import write_table
+from neuropvs.models import PERCENTILES, Distribution, Model, Preprocessing
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary, meta_analyse
 from neuropvs.pvs.summary_fit import fit_summary
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.workflows.atlases import with_labels
-from neuropvs.workflows.models import PERCENTILES, Distribution, Model, Preprocessing
 from neuropvs.workflows.output import Output, write_whole
 from neuropvs.workflows.pvs import MEANINGS
 from neuropvs.workflows.sharing import Shared, read_shared

@@ -20,6 +20,7 @@ from neuropvs.formats import companions
 from neuropvs.formats.provenance import Origin, brain_stamp, checksums_of, survey, warn_of_set_apart
 from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import write_table
+from neuropvs.models import Model
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.runtime.progress import stage
 from neuropvs.runtime.timing import recording, step
@@ -27,7 +28,6 @@ from neuropvs.simulate.dataset import is_simulated
 from neuropvs.workflows import dry_run
 from neuropvs.workflows.inheritance import with_models_covariates
 from neuropvs.workflows.inputs import method_files
-from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.output import Output, write_whole
 from neuropvs.workflows.scoring import open_brain_and_model

@@ -9,7 +9,7 @@ from dataclasses import replace
 from neuropvs.cohort.loading import BrainData, open_phenotype
 from neuropvs.errors import listing
 from neuropvs.formats.tables import column_key
-from neuropvs.workflows.models import Model
+from neuropvs.models import Model
 from neuropvs.workflows.options import Options
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from scipy import stats
 from neuropvs.cohort.identity import label_of, natural_order
 from neuropvs.cohort.sample import Sample
 from neuropvs.errors import DataError
-from neuropvs.workflows.models import Model
+from neuropvs.models import Model
 
 MEASURES = ["scale", "global_measure"]
 LEAST_SHARE_OF_EQUAL_LESIONS = 0.1

@@ -21,10 +21,10 @@ from neuropvs.errors import DataError, NeuropvsError, NoMatchError, UsageError, 
 from neuropvs.formats.provenance import Origin, brain_stamp, checksum, checksums_of
 from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import table_text
+from neuropvs.models import Model, Scored, comparable_unit
 from neuropvs.workflows import scoring
 from neuropvs.workflows.atlases import atlas_of, with_labels
 from neuropvs.workflows.inputs import method_files
-from neuropvs.workflows.models import Model, Scored, comparable_unit
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.output import Output
 from neuropvs.workflows.participant_files import CHECKS, REGIONS, SCORES, Files, cohort_tables, stem_of, write_files

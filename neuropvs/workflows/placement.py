@@ -11,7 +11,7 @@ from neuropvs.cohort.phenotype import Phenotype
 from neuropvs.cohort.sites import NO_SITE
 from neuropvs.errors import DataError, listing
 from neuropvs.evaluation.basis import Factor, term_values
-from neuropvs.workflows.models import Model, ScoreAdjustment
+from neuropvs.models import Model, ScoreAdjustment
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,11 @@ from neuropvs import anatomy
 from neuropvs.brain import Space
 from neuropvs.errors import NeuropvsError
 from neuropvs.evaluation.targets import Target
-from neuropvs.pvs.auto import auto_is_cheap
+from neuropvs.models import Model
 from neuropvs.pvs.cross_validation import CrossValidator, TargetResult
 from neuropvs.pvs.learning_curve import learning_curve
-from neuropvs.pvs.methods import PAPER_METHODS, methods_named
+from neuropvs.pvs.methods import METHODS, methods_named
 from neuropvs.workflows.atlases import atlas_titles, with_labels
-from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.statmaps import StatMap, write_statmaps
 from neuropvs.workflows.study import FittedScores, Result, Study
@@ -100,9 +99,7 @@ def _adjacency(space: Space) -> Any:
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
     design, cohort, names = study.options.design, study.cohort, list[str](study.options.methods.pvs_methods)
     if not names:
-        n_folds = len(pd.unique(cohort.sites)) if design.cv == "site" else design.folds
-        cheap = auto_is_cheap(cohort.data.shape[0], cohort.space.size, n_folds, cohort.space.format != "table")
-        names = [*PAPER_METHODS, *(["pvsAuto"] if cheap else [])]
+        names = list(METHODS)
     adjacency = _adjacency(cohort.space) if "pvsAuto" in names else None
     validator = CrossValidator(
         cohort.data,

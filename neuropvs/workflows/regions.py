@@ -24,12 +24,12 @@ from neuropvs.evaluation.folds import Fold, make_folds
 from neuropvs.evaluation.held_out import assess_held_out
 from neuropvs.evaluation.performance import Assessment, covariate_performance, within_site_errors
 from neuropvs.evaluation.targets import Target
+from neuropvs.models import Model
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.steps import remembered
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.atlases import atlas_of, atlas_titles, with_labels
 from neuropvs.workflows.explanation import explain_models, outside_map
-from neuropvs.workflows.models import Model
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.statmaps import write_statmaps
 from neuropvs.workflows.study import FittedScores, Result, Study

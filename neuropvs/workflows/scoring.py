@@ -20,8 +20,8 @@ from neuropvs.cohort.records import Decoder, Entry
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, listing
 from neuropvs.formats.background import BYTE_MAX
+from neuropvs.models import Model, Scored, load_model
 from neuropvs.workflows.atlases import atlas_for_model
-from neuropvs.workflows.models import Model, Scored, load_model
 from neuropvs.workflows.options import Options
 
 log = logging.getLogger(__name__)

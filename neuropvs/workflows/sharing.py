@@ -15,10 +15,10 @@ from neuropvs.evaluation.blocks import as_blocks, map_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.targets import Target
 from neuropvs.formats.stored import Stored, read_stored_file, write_stored
+from neuropvs.models import Preprocessing
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary, summarise
 from neuropvs.pvs.summary_fit import fit_summary
-from neuropvs.workflows.models import Preprocessing
 from neuropvs.workflows.study import Study
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,10 @@ from neuropvs.errors import DataError
 from neuropvs.evaluation.basis import CovariateBasis
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.targets import Target
+from neuropvs.models import Distribution, Model, Preprocessing, ScoreAdjustment, covariate_ranges
 from neuropvs.pvs.reference import Reference, build_reference
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.covariates import Covariates
-from neuropvs.workflows.models import Distribution, Model, Preprocessing, ScoreAdjustment, covariate_ranges
 from neuropvs.workflows.options import Options
 
 FEWEST_PARTICIPANTS = 10
@@ -108,7 +108,8 @@ class Study:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        brain, zeros = self.source.brain, "data" if self.sample.zeros_are_data else "missing"
+        brain = self.source.brain
+        zeros: Literal["data", "missing"] = "data" if self.sample.zeros_are_data else "missing"
         return Preprocessing(brain.statistic, brain.are_masks, zeros, self.options.selection.smooth)
 
     def model(
@@ -132,7 +133,17 @@ class Study:
         train, scores, deviations, basis = fitted
         adjusted = Distribution.of(scores.mean() + deviations)
         explained = scores - Adjustment(basis.matrix[train]).residual(scores)
-        adjustment = ScoreAdjustment.fit(scores, adjusted, covariates, basis, train) if basis.matrix.size else None
+        adjustment = None
+        if basis.matrix.size:
+            adjustment = ScoreAdjustment.fit(
+                scores,
+                adjusted,
+                basis,
+                train,
+                table=covariates.table,
+                site=covariates.site,
+                global_measure=covariates.global_measure,
+            )
         mask_matters = self.options.selection.smooth or space.format == "table" or covariates.global_measure
         return Model(
             space=space,

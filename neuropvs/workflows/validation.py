@@ -13,10 +13,10 @@ from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.held_out import assess_held_out
 from neuropvs.evaluation.performance import covariate_performance
 from neuropvs.evaluation.targets import Target, check_residual, is_reversed
+from neuropvs.models import Scored
 from neuropvs.runtime.threads import map_threads
 from neuropvs.workflows import overlap, scoring
 from neuropvs.workflows.atlases import atlas_titles
-from neuropvs.workflows.models import Scored
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.study import FEWEST_PARTICIPANTS, Result, Study
 
