@@ -2,55 +2,80 @@
 
 from collections.abc import Iterable, Sequence
 
+MOST_ERRORS_SHOWN = 200
+ALIKE_ERRORS_SHOWN = 3
+
 
 class NeuropvsError(Exception):
-    """Printed without a traceback. Exit codes follow the BIDS execution draft."""
+    """The command line prints these without a traceback. Exit codes follow the BIDS execution draft."""
 
     exit_code = 1
 
 
 class UnknownLevelError(NeuropvsError):
+    """The command line names an analysis level that does not exist."""
+
     exit_code = 17
 
 
 class NoMatchError(NeuropvsError, LookupError):
+    """No file, map or participant matches what was asked for."""
+
     exit_code = 18
 
 
 class UsageError(NeuropvsError, ValueError):
+    """An option or argument is wrong, or cannot apply to these data."""
+
     exit_code = 64
 
 
 class DataError(NeuropvsError, ValueError):
+    """An input is damaged, or does not fit the others."""
+
     exit_code = 65
 
 
 class MissingInputError(NeuropvsError, FileNotFoundError):
+    """An input does not exist or cannot be opened."""
+
     exit_code = 66
 
 
 class OutOfMemoryError(NeuropvsError):
+    """The run needs more memory than it may use."""
+
     exit_code = 71
 
 
 class CannotCreateError(NeuropvsError, OSError):
+    """An output or work file cannot be written."""
+
     exit_code = 73
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
-    """The first few items, for a message."""
+    """The first few items, for a message: "a, b, c and 5 more"."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+    text = ", ".join(names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit} more"
+    return text
 
 
 def raise_together(errors: Sequence[NeuropvsError]) -> None:
-    """One error that lists every bad file. When all fail alike, a few examples say as much."""
+    """Raise one error that lists every bad file, if there is any."""
+    if not errors:
+        return
     if len(errors) == 1:
         raise errors[0]
-    if errors:
-        kinds = {type(error) for error in errors}
-        shown = errors[: 3 if kinds <= {NoMatchError, UsageError} else 200]
-        lines = [f"{len(errors)} files cannot be used:", *(f"  {error}" for error in shown)]
-        lines += [f"  and {len(errors) - len(shown)} more"] if len(shown) < len(errors) else []
-        raise (kinds.pop() if len(kinds) == 1 else DataError)("\n".join(lines))
+    error_types = {type(error) for error in errors}
+    # A wrong option makes all files fail alike, so a few examples say as much as the whole list.
+    fail_alike = error_types <= {NoMatchError, UsageError}
+    n_shown = ALIKE_ERRORS_SHOWN if fail_alike else MOST_ERRORS_SHOWN
+    lines = [f"{len(errors)} files cannot be used:"]
+    lines.extend(f"  {error}" for error in errors[:n_shown])
+    if len(errors) > n_shown:
+        lines.append(f"  and {len(errors) - n_shown} more")
+    error_type = error_types.pop() if len(error_types) == 1 else DataError
+    raise error_type("\n".join(lines))

@@ -2,49 +2,66 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from neuropvs.brain.space import Part, Regions, Space, Surface, Voxels
 
 
+def _describe_part(part: Part) -> dict[str, object]:
+    if isinstance(part, Surface):
+        return {"kind": "surface", "structure": part.structure, "n_vertices": int(part.n_vertices)}
+    if isinstance(part, Voxels):
+        return {
+            "kind": "voxels",
+            "structure": part.structure,
+            "shape": [int(length) for length in part.shape],
+            "affine": part.affine.tolist(),
+            "code": part.code,
+        }
+    return {"kind": "regions", "names": part.names}
+
+
 def space_to_arrays(space: Space) -> dict[str, np.ndarray]:
-    """`space` (JSON text), `space_part<i>` (the vertices or voxels that a part lists) and `space_kept`."""
-    arrays = {} if space.kept is None else {"space_kept": space.kept.astype(np.int32)}
-    parts: list[dict[str, Any]] = []
-    for number, part in enumerate(space.parts):
-        listed = None
-        if isinstance(part, Surface):
-            parts.append({"kind": "surface", "structure": part.structure, "n_vertices": int(part.n_vertices)})
-            listed = part.vertices
-        elif isinstance(part, Voxels):
-            grid = {"shape": [int(length) for length in part.shape], "affine": part.affine.tolist(), "code": part.code}
-            parts.append({"kind": "voxels", "structure": part.structure, **grid})
-            listed = part.voxels
-        else:
-            parts.append({"kind": "regions", "names": part.names})
-        if listed is not None:
-            arrays[f"space_part{number}"] = listed
-    description = {"format": space.format, "name": space.name, "mesh": space.mesh, "parts": parts}
+    """The arrays `space` (JSON text), `space_kept` and `space_part<i>` (the vertices or voxels that a part lists)."""
+    description = {
+        "format": space.format,
+        "name": space.name,
+        "mesh": space.mesh,
+        "parts": [_describe_part(part) for part in space.parts],
+    }
     if space.cohort:
         description["cohort"] = space.cohort
-    return {"space": np.array(json.dumps(description)), **arrays}
+    arrays = {"space": np.array(json.dumps(description))}
+    if space.kept is not None:
+        arrays["space_kept"] = space.kept.astype(np.int32)
+    for number, part in enumerate(space.parts):
+        if isinstance(part, Surface) and part.vertices is not None:
+            arrays[f"space_part{number}"] = part.vertices
+        elif isinstance(part, Voxels) and part.voxels is not None:
+            arrays[f"space_part{number}"] = part.voxels
+    return arrays
 
 
 def space_from_arrays(arrays: Mapping[str, np.ndarray]) -> Space:
+    """The Space that `space_to_arrays` stored. Other arrays are ignored."""
     description = json.loads(str(arrays["space"]))
     parts: list[Part] = []
-    for number, part in enumerate(description["parts"]):
-        listed = arrays.get(f"space_part{number}")
-        if part["kind"] == "surface":
-            parts.append(Surface(part["structure"], part["n_vertices"], listed))
-        elif part["kind"] == "voxels":
-            parts.append(
-                Voxels(tuple(part["shape"]), np.array(part["affine"]), listed, part["structure"], part["code"])
+    for number, fields in enumerate(description["parts"]):
+        listed_elements = arrays.get(f"space_part{number}")
+        if fields["kind"] == "surface":
+            parts.append(Surface(fields["structure"], fields["n_vertices"], vertices=listed_elements))
+        elif fields["kind"] == "voxels":
+            grid = Voxels(
+                shape=tuple(fields["shape"]),
+                affine=np.array(fields["affine"]),
+                voxels=listed_elements,
+                structure=fields["structure"],
+                code=fields["code"],
             )
+            parts.append(grid)
         else:
-            parts.append(Regions(tuple(part["names"])))
+            parts.append(Regions(tuple(fields["names"])))
     return Space(
         tuple(parts),
         description["format"],

@@ -11,122 +11,112 @@ import pickle
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from types import CodeType, ModuleType
-from typing import Any
 
 import numba
 import numpy as np
 import xxhash
+from numba.core.base import BaseContext
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
 from neuropvs.runtime.checked import read_checked, write_checked
 from neuropvs.runtime.files import fingerprint
+from neuropvs.runtime.kernel_sources import compiled_into, remember_source
 from neuropvs.runtime.processor import portable_processor
 
-_sources: dict[str, bytes] = {}
+IS_WINDOWS = sys.platform == "win32"
+Machine = tuple[str, str, str]  # LLVM's names for the platform, the processor and its features
 
 
 def _make_private(folder: Path) -> bool:
-    """Loading a kernel runs its code, so no one else may be able to put one there."""
-    with suppress(OSError):
+    """Make the folder if need be, and say whether it is the user's alone. Loading a kernel from it runs its code."""
+    try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         status = folder.lstat()
-        is_mine = sys.platform == "win32" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
-        return stat.S_ISDIR(status.st_mode) and is_mine
-    return False
+    except OSError:
+        return False
+    if not stat.S_ISDIR(status.st_mode):
+        return False
+    if IS_WINDOWS:
+        return True
+    others_may_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return status.st_uid == os.geteuid() and not others_may_write
 
 
-def _folders(installed: Path, writing: bool) -> Iterator[Path]:
-    """In order of preference. The user's own are made only when the installed one cannot be written to."""
+def _user_folders() -> list[Path]:
+    """A folder in the user's cache and one among the temporary files, as far as the user has such places."""
+    folders = []
+    with suppress(RuntimeError):
+        cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folders.append(Path(cache_home) / "neuropvs")
+    with suppress(OSError):
+        user_id = 0 if IS_WINDOWS else os.geteuid()
+        folders.append(Path(tempfile.gettempdir()) / f"neuropvs-kernels-{user_id}")
+    return folders
+
+
+def _folders(installed: Path, *, writing: bool) -> Iterator[Path]:
+    """Yield the folders in order of preference. The user's are made only if writing to the earlier ones has failed."""
     if numba.config.CACHE_DIR:
         yield Path(numba.config.CACHE_DIR) / "neuropvs"
     yield installed
-    own = []
-    with suppress(RuntimeError):
-        own.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "neuropvs")
-    with suppress(OSError):
-        own.append(Path(tempfile.gettempdir()) / f"neuropvs-kernels-{0 if sys.platform == 'win32' else os.geteuid()}")
-    yield from (folder for folder in own if (writing or os.path.lexists(folder)) and _make_private(folder))
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return set(code.co_names).union(*inner)
-
-
-def _compiled_in(function: Callable[..., Any], seen: set[object]) -> Iterator[bytes]:
-    """What numba builds into a kernel: its source, and the functions and constants that it uses from any module."""
-    seen.add(function)
-    yield _source_of(inspect.getfile(function))
-    names = sorted(_names_in(function.__code__))
-    values = [function.__globals__[name] for name in names if name in function.__globals__]
-    values += inspect.getclosurevars(function).nonlocals.values()
-    for module in [value for value in values if isinstance(value, ModuleType) and not _is_library(value.__name__)]:
-        values += [vars(module)[name] for name in names if name in vars(module)]
-    for value in values:
-        if isinstance(value, int | float | complex | str | tuple | np.ndarray | np.generic):
-            yield repr(value.tolist() if isinstance(value, np.ndarray) else value).encode()
-        elif callable(value):
-            called = inspect.unwrap(value)
-            if _is_library(getattr(called, "__module__", None) or "builtins") or called in seen:
-                continue
-            if inspect.isfunction(called):
-                yield from _compiled_in(called, seen)
-            else:
-                yield repr(getattr(called, "_fields", None)).encode()  # A named tuple's layout.
-
-
-def _is_library(module: str) -> bool:
-    """Their versions are in a kernel's name."""
-    return module.partition(".")[0] in {"numpy", "numba", "llvmlite", *sys.stdlib_module_names}
-
-
-def _source_of(file: str) -> bytes:
-    """As it was on import, which an upgrade during a long run does not change."""
-    return _sources.get(file) or Path(file).read_bytes()
+    for folder in _user_folders():
+        if (writing or os.path.lexists(folder)) and _make_private(folder):
+            yield folder
 
 
 class KernelCache(NullCache):
     """Takes the place of one numba function's cache. A kernel that cannot be kept is compiled again next time."""
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        source = Path(inspect.getfile(function))
-        self.name, self.installed = f"{source.stem}.{function.__name__}", source.parent / "__pycache__"
-        self.identity = function.__module__, function.__qualname__, sys.implementation.cache_tag, numba.__version__
-        self.function, self.options = function, options
-        _sources[str(source)] = source.read_bytes()
+    def __init__(self, function: Callable[..., object], options: Mapping[str, object]) -> None:
+        source_file = Path(inspect.getfile(function))
+        remember_source(source_file)
+        self.function = function
+        self.options = options
+        self.name = f"{source_file.stem}.{function.__name__}"
+        self.installed_folder = source_file.parent / "__pycache__"
 
     @cached_property
-    def _origin(self) -> bytes:
-        """Of content and not of file times, which image layers change. A callee may be defined after its caller."""
+    def _source_digest(self) -> bytes:
+        """A checksum of the kernel's source, with which its files start. File times would change with image layers.
+
+        It is taken on first use, because a function that the kernel calls may be defined after it.
+        """
         settings = fingerprint(self.options, self.function.__code__.co_firstlineno).encode()
-        return xxhash.xxh3_128_digest(b"\0".join([settings, *_compiled_in(self.function, set())]))
+        sources = compiled_into(self.function, visited=set())
+        return xxhash.xxh3_128_digest(b"\0".join([settings, *sources]))
 
-    def _file_name(self, signature: Any, target: tuple[str, str, str]) -> str:
-        settings = np.__version__, numba.config.BOUNDSCHECK, int(numba.config.OPT)
-        return f"{self.name}-{fingerprint(self.identity, settings, str(signature), target)}.kernel"
+    def _file_name(self, signature: object, machine: Machine) -> str:
+        function = self.function
+        identity = (function.__module__, function.__qualname__, sys.implementation.cache_tag, numba.__version__)
+        settings = (np.__version__, numba.config.BOUNDSCHECK, int(numba.config.OPT))
+        return f"{self.name}-{fingerprint(identity, settings, str(signature), machine)}.kernel"
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
+        """numba calls this before it compiles the function for these argument types."""
         context.refresh()
-        here = context.codegen().magic_tuple()
-        for folder in _folders(self.installed, writing=False):
-            for target in (here, (here[0], portable_processor(), "")):
-                content = read_checked(folder / self._file_name(signature, target))
-                if content and content.startswith(self._origin):
-                    return CompileResult._rebuild(context, *pickle.loads(content.removeprefix(self._origin)))
+        this_machine = context.codegen().magic_tuple()
+        platform = this_machine[0]
+        portable_machine = (platform, portable_processor(), "")
+        for folder in _folders(self.installed_folder, writing=False):
+            for machine in (this_machine, portable_machine):
+                content = read_checked(folder / self._file_name(signature, machine))
+                if content and content.startswith(self._source_digest):
+                    state = pickle.loads(content.removeprefix(self._source_digest))
+                    return CompileResult._rebuild(context, *state)
         return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: object, compiled: CompileResult) -> None:
+        """numba calls this after compiling. The kernel goes to the first folder that can be written to."""
         if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
             return
-        name = self._file_name(signature, compiled.codegen.magic_tuple())
-        code = numba.core.serialize.dumps(compiled._reduce())
-        for folder in _folders(self.installed, writing=True):
+        file_name = self._file_name(signature, compiled.codegen.magic_tuple())
+        state = numba.core.serialize.dumps(compiled._reduce())
+        for folder in _folders(self.installed_folder, writing=True):
             with suppress(OSError):
-                write_checked(folder / name, self._origin + code)
+                write_checked(folder / file_name, self._source_digest + state)
                 return

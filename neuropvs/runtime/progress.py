@@ -1,5 +1,7 @@
 """Progress, as bars or as lines of the log. It shows only inside `progress_bars()`, so library calls stay silent."""
 
+from __future__ import annotations
+
 import logging
 import threading
 import time
@@ -8,47 +10,70 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
+from neuropvs.runtime.context import set_within
+
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, Task
 
 log = logging.getLogger(__name__)
 
 FIRST_LINE_SECONDS = 10
 SECONDS_BETWEEN_LINES = 30
 Item = TypeVar("Item")
-_display: ContextVar["Progress | None"] = ContextVar("display", default=None)
+_display: ContextVar[Progress | None] = ContextVar("display", default=None)
+
+
+def _in_words(task: Task) -> str:
+    if not task.total:
+        return task.description
+    return f"{task.description} ({task.completed:.0f} of {task.total:.0f})"
 
 
 @contextmanager
-def _logged(display: "Progress") -> Iterator[None]:
+def _logging_progress(display: Progress) -> Iterator[None]:
     """Say now and then what is under way. A thread does, since one piece of a step may take minutes."""
-    done = threading.Event()
+    finished = threading.Event()
     start = time.monotonic()
 
-    def report() -> None:
+    def log_until_finished() -> None:
         pause = FIRST_LINE_SECONDS
-        while not done.wait(pause):
-            steps = [
-                f"{task.description} ({task.completed:.0f} of {task.total:.0f})" if task.total else task.description
-                for task in display.tasks
-            ]
-            log.info("After %.0f s: %s.", time.monotonic() - start, "; ".join(steps) or "Still working")
+        while not finished.wait(pause):
+            under_way = "; ".join(_in_words(task) for task in display.tasks)
+            log.info("After %.0f s: %s.", time.monotonic() - start, under_way or "Still working")
             pause = SECONDS_BETWEEN_LINES
 
-    thread = threading.Thread(name="progress", target=report, daemon=True)
+    thread = threading.Thread(name="progress", target=log_until_finished, daemon=True)
     thread.start()
     try:
         yield
     finally:
-        done.set()
+        finished.set()
         thread.join()
 
 
 @contextmanager
-def progress_bars(console: "Console | None" = None) -> Iterator[None]:
-    """Show a bar for each long step when the console is a terminal, and otherwise log their progress."""
-    from rich import progress
+def progress_bars(console: Console | None = None) -> Iterator[None]:
+    """Show the progress of long steps that run inside this `with` block.
+
+    Each step has a bar, which goes away when the step ends.
+
+    Parameters
+    ----------
+    console : rich.console.Console, optional
+        Where to draw. If it is given and is no terminal, progress is logged every half minute in place of bars.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rich.console import Console
+    >>> import neuropvs
+    >>> from neuropvs.runtime.progress import progress_bars
+    >>> X = np.random.default_rng(0).normal(size=(60, 20))
+    >>> with progress_bars(Console(stderr=True)):
+    ...     model = neuropvs.PVS().fit(X, X[:, 0])
+    """
+    from rich import progress  # slow to import
 
     columns = (
         progress.TextColumn("{task.description}", markup=False),
@@ -56,14 +81,11 @@ def progress_bars(console: "Console | None" = None) -> Iterator[None]:
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
     )
-    hidden = console is not None and not console.is_terminal
-    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as display:
-        token = _display.set(display)
-        try:
-            with _logged(display) if hidden else nullcontext():
-                yield
-        finally:
-            _display.reset(token)
+    hides_bars = console is not None and not console.is_terminal
+    display = progress.Progress(*columns, console=console, transient=True, disable=hides_bars)
+    log_lines = _logging_progress(display) if hides_bars else nullcontext()
+    with display, set_within(_display, display), log_lines:
+        yield
 
 
 @contextmanager
@@ -81,7 +103,7 @@ def stage(label: str) -> Iterator[None]:
 
 
 def track(items: Iterable[Item], label: str | None, total: int | None = None) -> Iterator[Item]:
-    """Yield `items`, advancing a bar called `label`."""
+    """Yield `items`, advancing a bar called `label`. With no label there is no bar."""
     display = _display.get()
     if display is None or label is None:
         yield from items

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 
@@ -13,11 +13,12 @@ from neuropvs.runtime.files import fingerprint
 Result = TypeVar("Result")
 
 
-def remembered(work_dir: Path, function: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
+def remembered(work_dir: Path, function: Callable[..., Result], *arguments: object, **keywords: object) -> Result:
     """Call `function`, unless this version of neuropvs has already done so with arguments of the same content."""
-    name = fingerprint(function.__module__, function.__qualname__, joblib.hash((arguments, keywords)))
-    path = work_dir / "steps" / name
-    if (saved := read_checked(path)) is not None:
+    arguments_hash = joblib.hash((arguments, keywords))
+    path = work_dir / "steps" / fingerprint(function.__module__, function.__qualname__, arguments_hash)
+    saved = read_checked(path)
+    if saved is not None:
         return pickle.loads(saved)
     result = function(*arguments, **keywords)
     write_checked(path, pickle.dumps(result))

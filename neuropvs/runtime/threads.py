@@ -11,52 +11,54 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from neuropvs.runtime.context import set_within
+
+PENDING_PER_THREAD = 4  # enough to keep the threads busy, and few enough for their results to fit in memory
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _budget: ContextVar[int | None] = ContextVar("budget", default=None)
 
 
 @lru_cache(maxsize=1)
-def _blas_among(n_modules: int) -> ThreadpoolController:
-    # Searching for libraries takes milliseconds, and only an import can add one.
+def _find_blas(n_imported_modules: int) -> ThreadpoolController:
+    """The search takes milliseconds. Only an import can add a library, so the number of modules is the cache's key."""
     return ThreadpoolController().select(user_api="blas")
 
 
 def _blas() -> ThreadpoolController:
-    return _blas_among(len(sys.modules))
+    """The controller of the BLAS libraries that are loaded."""
+    return _find_blas(len(sys.modules))
 
 
 @cache
 def usable_cores() -> int:
-    """The cores that the CPU affinity and the cgroup allow."""
-    from joblib import cpu_count
+    """The number of cores that the CPU affinity and the cgroup allow."""
+    from joblib import cpu_count  # slow to import
 
     return int(cpu_count())
 
 
 def thread_budget() -> int:
     """How many threads the caller may use: 1 inside a task. Unless set, it follows the limit on BLAS."""
-    return _budget.get() or min([usable_cores(), *(library.num_threads for library in _blas().lib_controllers)])
+    budget = _budget.get()
+    if budget:
+        return budget
+    limits = [usable_cores()]
+    limits.extend(library.num_threads for library in _blas().lib_controllers)
+    return min(limits)
 
 
 @contextmanager
 def use_threads(n_threads: int) -> Iterator[None]:
-    """Set the budget."""
-    token = _budget.set(n_threads)
-    try:
-        with _blas().limit(limits=n_threads):
-            yield
-    finally:
-        _budget.reset(token)
+    """Set the budget, and BLAS's limit with it, until the block ends."""
+    with set_within(_budget, n_threads), _blas().limit(limits=n_threads):
+        yield
 
 
 def run_alone(function: Callable[..., Result], *arguments: object) -> Result:
     """Call `function` with a budget of one thread."""
-    token = _budget.set(1)
-    try:
+    with set_within(_budget, 1):
         return function(*arguments)
-    finally:
-        _budget.reset(token)
 
 
 def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -71,7 +73,7 @@ def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         try:
             for item in items:
                 pending.append(pool.submit(run_alone, function, item))
-                if len(pending) > 4 * n_threads:
+                if len(pending) > PENDING_PER_THREAD * n_threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

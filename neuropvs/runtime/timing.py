@@ -6,23 +6,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
+from neuropvs.runtime.context import set_within
+
+_seconds_by_step: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
 
 
 @contextmanager
 def recording() -> Iterator[dict[str, float]]:
-    token = _seconds.set(seconds := defaultdict[str, float](float))
-    try:
-        yield seconds
-    finally:
-        _seconds.reset(token)
+    """Yield a dictionary to which each `step` inside the block adds its seconds."""
+    seconds_by_step: dict[str, float] = defaultdict(float)
+    with set_within(_seconds_by_step, seconds_by_step):
+        yield seconds_by_step
 
 
 @contextmanager
 def step(name: str) -> Iterator[None]:
-    """Count the time here, less that of the steps within."""
-    seconds = _seconds.get()
-    start, counted = time.perf_counter(), sum((seconds or {}).values())
+    """Count the time in this block, less that of the steps within it."""
+    seconds_by_step = _seconds_by_step.get()
+    if seconds_by_step is None:
+        yield
+        return
+    start = time.perf_counter()
+    counted_before = sum(seconds_by_step.values())
     yield
-    if seconds is not None:
-        seconds[name] += time.perf_counter() - start - (sum(seconds.values()) - counted)
+    elapsed = time.perf_counter() - start
+    in_inner_steps = sum(seconds_by_step.values()) - counted_before
+    seconds_by_step[name] += elapsed - in_inner_steps

@@ -8,6 +8,7 @@ from neuropvs.errors import MissingInputError, UsageError
 
 
 def read_toml(path: Path, example: str) -> dict[str, Any]:
+    """The file's settings, of whatever types the user wrote. `example` is a valid line, for the error message."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
