@@ -26,7 +26,9 @@ def run(sizes: list[int], repeats: int, seed: int = 0) -> pd.DataFrame:
     rows = []
     for kind, maps in {"as simulated": X, "less each map's mean": X - X.mean(axis=1, keepdims=True)}.items():
         maps = (maps / maps.std(axis=0)).astype(np.float32)
-        scorer = Scorer(Standardised(as_blocks(maps), np.empty((n, 0)), [np.arange(m) for m in sizes]), "features")
+        scorer = Scorer(
+            Standardised(as_blocks(maps), [Adjustment(np.empty((n, 0)), np.arange(m)) for m in sizes]), "features"
+        )
         for fraction in FRACTIONS:
             signal = rng.standard_normal((repeats, maps.shape[1]), dtype=np.float32) @ maps.T
             y = np.sqrt(fraction) * signal / signal.std(axis=1, keepdims=True)

@@ -32,7 +32,9 @@ def run(sizes: list[int], repeats: int, sparsities=SPARSITIES, fractions=FRACTIO
     covariates = covariate_basis(cohort.table[["age", "sex"]], n, cohort.table["site"], "linear")
     X = Adjustment(covariates.matrix).residual(cohort.data)
     X = (X / X.std(axis=0)).astype(np.float32)[np.argsort(pd.factorize(cohort.table["family_id"])[0])]
-    scorer = Scorer(Standardised(as_blocks(X), np.empty((n, 0)), [np.arange(size) for size in sizes]), "features")
+    scorer = Scorer(
+        Standardised(as_blocks(X), [Adjustment(np.empty((n, 0)), np.arange(size)) for size in sizes]), "features"
+    )
     rows = []
     for sparsity, fraction in product(sparsities, fractions):
         effects = rng.standard_normal((repeats, X.shape[1]), dtype=np.float32)

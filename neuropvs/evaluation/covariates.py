@@ -1,5 +1,6 @@
 """Covariates: coding them as numbers, and removing them with coefficients from training rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -139,6 +140,15 @@ class Adjustment:
     def leverage(self) -> np.ndarray:
         """Of each row, when all are trained on."""
         return 1 / self.site_sizes[self.design.sites] + np.vecdot(self.directions, self.directions)
+
+
+def shared_design(adjustments: Sequence[Adjustment]) -> DesignMatrix:
+    """The one design that all of `adjustments` were made from. Work on several folds at once relies on that."""
+    design = adjustments[0].design
+    for other in {adjustment.design for adjustment in adjustments} - {design}:
+        if not (np.array_equal(other.columns, design.columns) and np.array_equal(other.sites, design.sites)):
+            raise ValueError("The folds' adjustments must all be of one design.")
+    return design
 
 
 def has_unseen_level(design: DesignMatrix | np.ndarray, train: np.ndarray) -> np.ndarray:

@@ -1,14 +1,15 @@
 """Which features touch, as every statistic takes it."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
 from neuropvs.errors import DataError
 
+# (n_features, n_features), not zero where two features are neighbours
+Adjacency = sparse.sparray | sparse.spmatrix | np.ndarray
 
-def edges_of(adjacency: Any, n_features: int) -> sparse.csr_array:
+
+def edges_of(adjacency: Adjacency, n_features: int) -> sparse.csr_array:
     """A symmetric Boolean matrix that is true wherever `adjacency` or its transpose is not zero."""
     if np.shape(adjacency) != (n_features, n_features):
         raise DataError(

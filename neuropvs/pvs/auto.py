@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from neuropvs.pvs.auto_pooling import MOST_FEATURES, MOST_POOLED_VALUES, Scale, pooled_scales
+from neuropvs.pvs.auto_pooling import Pooling
 from neuropvs.pvs.auto_ridge import (
     MAX_STEPS,
     SIGNAL_TO_NOISE,
@@ -32,6 +33,12 @@ N_MIXTURES = 4000
 # How much more we believe in the scaled prior alone than in all mixtures together.
 ODDS_ON_SCALED = 2.0
 VALUES_PER_BATCH = 1 << 25
+
+
+class Scale(NamedTuple):
+    matrix: Standardised
+    pools: sparse.csr_array
+    smooth: bool
 
 
 class _Candidate(NamedTuple):
@@ -108,14 +115,16 @@ class _Search:
 
 
 class AutoSolver:
-    """Holds the pooled features, which no target changes."""
+    """Holds the standardised pools and the inner splits, which no target changes."""
 
-    def __init__(self, Z: Standardised, families: np.ndarray, adjacency: Any, seed: int) -> None:
-        self.Z, self.families, self.adjacency, self.seed = Z, families, adjacency, seed
+    def __init__(self, Z: Standardised, families: np.ndarray, pooling: Pooling, seed: int) -> None:
+        self.Z, self.families, self.pooling, self.seed = Z, families, pooling, seed
 
     @cached_property
     def scales(self) -> list[Scale]:
-        return [] if self.adjacency is None else pooled_scales(self.Z, self.adjacency)
+        return [
+            Scale(Standardised(one.matrix, self.Z.adjustments), one.pools, one.smooth) for one in self.pooling.scales
+        ]
 
     @cached_property
     def _batches(self) -> list[tuple[slice, Splits]]:
@@ -158,21 +167,3 @@ class AutoSolver:
         ratios = [candidate.ridge.signal_to_noise[-1] for candidate in candidates]
         prior = dict(zip(named, shares[-1].tolist(), strict=True))
         return weights, prior | {"signal_to_noise": float(shares[-1] @ ratios)}
-
-
-def auto_is_cheap(n_rows: int, n_features: int, n_folds: int, has_adjacency: bool) -> bool:
-    """Whether PVS-auto should cost at most 5 times the cross-validation of PVS-B.
-
-    Each count of operations has a price in nanoseconds, fitted to CPU times on one thread.
-    """
-    folds = n_folds + 1
-    fits = folds * (n_inner_fits(max(1, n_rows * (n_folds - 1) // n_folds)) + 1)
-    n_priors, width = 3, 3.0 * n_features
-    if has_adjacency:
-        n_pools = min(n_features, 4600)
-        pooled = n_features > MOST_FEATURES and n_pools * n_rows <= MOST_POOLED_VALUES
-        n_priors, width = 6, n_features + 2.35 * (n_pools if pooled else n_features)
-    auto = folds * n_priors * (4.3e5 + 1260 * n_rows) + width * (fits * (4.8 + 0.041 * n_rows) + 19 * n_rows)
-    pvs_b = 1.2e6 * folds + 6400 * n_rows + n_features * (n_rows * (17 + 1.2 * folds) + 41 * folds)
-    # The estimate runs low where the ratio is high.
-    return auto <= 4 * pvs_b

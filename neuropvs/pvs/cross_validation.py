@@ -27,6 +27,7 @@ from neuropvs.evaluation.targets import (
     check_varies_within_sites,
     column_target,
 )
+from neuropvs.pvs.auto_pooling import Pooling
 from neuropvs.pvs.methods import PAPER_METHODS, Method, methods_named
 from neuropvs.pvs.scores import Fit, Route, Scorer
 from neuropvs.pvs.standardised import Standardised
@@ -127,8 +128,9 @@ class CrossValidator:
             trainings = [fold.train for fold in self.folds]
             self.basis = covariate_basis(covariates, n, sites, covariate_model, groups=groups, trainings=trainings)
         design = self.basis.matrix
-        self.Z = Standardised(matrix, design, [*(fold.train for fold in self.folds), np.arange(n)])
-        self.scorer = Scorer(self.Z, solver, self.families, adjacency, seed)
+        trains = [*(fold.train for fold in self.folds), np.arange(n)]
+        self.Z = Standardised(matrix, [Adjustment(design, train) for train in trains])
+        self.scorer = Scorer(self.Z, solver, families=self.families, pooling=Pooling(matrix, adjacency), seed=seed)
         self.fold_of = np.empty(n, dtype=int)
         for number, fold in enumerate(self.folds):
             self.fold_of[fold.test] = number

@@ -10,7 +10,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.basis import CovariateModel, covariate_basis
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks, map_blocks
+from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.inputs import check_inputs
+from neuropvs.pvs.auto_pooling import Pooling
 from neuropvs.pvs.methods import Method
 from neuropvs.pvs.scores import Route, Scorer
 from neuropvs.pvs.standardised import Standardised
@@ -105,9 +107,9 @@ class PVS(RegressorMixin, BaseEstimator):
                 ensure_all_finite=False,
             )
         basis = covariate_basis(covariates, len(y), model=covariate_model or self.covariate_model, groups=groups)
-        Z = Standardised(as_blocks(X), basis.matrix, [np.arange(len(y))])
+        Z = Standardised(as_blocks(X), [Adjustment(basis.matrix)])
         methods = [Method(self.method, self.keep), Method("bayes", 1)]
-        scorer = Scorer(Z, self.solver, groups, self.adjacency)
+        scorer = Scorer(Z, self.solver, families=groups, pooling=Pooling(Z.matrix, self.adjacency))
         ((fit, _),) = scorer.fit(np.asarray(y, dtype=float)[None, None], methods, self.signal_fraction)
         self.coef_ = fit.weights(0) * Z.inverse_scale[0]
         self.intercept_ = float(np.mean(y, dtype=float) - Z.mean @ self.coef_)

@@ -11,11 +11,12 @@ from scipy import sparse
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.evaluation.basis import CovariateModel, covariate_basis
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
-from neuropvs.evaluation.covariates import code_covariates, has_unseen_level
+from neuropvs.evaluation.covariates import Adjustment, code_covariates, has_unseen_level
 from neuropvs.evaluation.folds import label_codes, make_folds
 from neuropvs.evaluation.inputs import check_inputs
 from neuropvs.evaluation.performance import correlation, r_squared
 from neuropvs.evaluation.targets import Target, check_residual, check_varies_within_sites, column_target
+from neuropvs.pvs.auto_pooling import Pooling
 from neuropvs.pvs.methods import methods_named
 from neuropvs.pvs.scores import Scorer
 from neuropvs.pvs.standardised import Standardised
@@ -100,16 +101,17 @@ def learning_curve(
     batches = [list(alike) for _, alike in groupby(sizes, key=lambda size: bases[size].terms)]
 
     rng = np.random.default_rng(seed)
+    pooling = Pooling(matrix, adjacency)
     rows = []
     for repeat, (pool, test) in enumerate(track(splits, "Learning curve", repeats), start=1):
         order = pool[np.argsort(rng.permutation(n)[families[pool]], kind="stable")]
         for batch in batches:
-            Z = Standardised(matrix, bases[batch[0]].matrix, [np.sort(order[:size]) for size in batch])
+            Z = Standardised(matrix, [Adjustment(bases[batch[0]].matrix, np.sort(order[:size])) for size in batch])
             targets = np.array([[target.values(fit.train) for fit in Z.adjustments]])
             if batch is batches[-1]:
                 check_varies_within_sites(f"The target {name!r}", targets[0, -1], sites)
                 check_residual(name, targets[0, -1], Z.adjustments[-1])
-            (fits,) = Scorer(Z, groups=families, adjacency=adjacency, seed=seed).fit(targets, list(chosen.values()))
+            (fits,) = Scorer(Z, families=families, pooling=pooling, seed=seed).fit(targets, list(chosen.values()))
             for place, (size, observed) in enumerate(zip(batch, Z.residual(targets)[0], strict=True)):
                 scored = test[~has_unseen_level(linear, order[:size])[test]]
                 for method, fit in zip(chosen, fits, strict=True):

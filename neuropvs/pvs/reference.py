@@ -12,6 +12,7 @@ from scipy.linalg.blas import get_blas_funcs
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.basis import CovariateModel, covariate_basis
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
+from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.folds import label_codes, make_folds
 from neuropvs.evaluation.inputs import check_inputs
 from neuropvs.evaluation.performance import correlation
@@ -212,7 +213,7 @@ def build_reference(
     halves = [fold.train for fold in make_folds(n, 2, groups, sites, seed)]
     if min(map(len, halves)) < design.size + 5:
         halves = []
-    Z = Standardised(matrix, design, [np.arange(n), *halves])
+    Z = Standardised(matrix, [Adjustment(design, train) for train in (np.arange(n), *halves)])
     values, vectors, squares = _exact(Z, rank) if n <= EXACT_ROWS else _randomised(Z, rank, seed)
 
     eigenvectors, own = np.empty((n_features, len(values)), dtype=np.float32), np.zeros(n)

@@ -6,13 +6,15 @@ b_U = Z'y / N        b_B = (D + V / (N S) I)^-1 b_U, which is ridge regression w
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.folds import label_codes
 from neuropvs.pvs.auto import AutoSolver
+from neuropvs.pvs.auto_pooling import Pooling
 from neuropvs.pvs.direct import FeatureSolver, RowSolver
 from neuropvs.pvs.iterative import IterativeSolver
 from neuropvs.pvs.methods import Method
@@ -76,7 +78,13 @@ class Scorer:
     """Holds what does not depend on the target, so further targets and permutations pay only for themselves."""
 
     def __init__(
-        self, Z: Standardised, route: Route = "auto", groups: Any = None, adjacency: Any = None, seed: int = 0
+        self,
+        Z: Standardised,
+        route: Route = "auto",
+        *,
+        families: ArrayLike | None = None,
+        pooling: Pooling | None = None,
+        seed: int = 0,
     ) -> None:
         solvers: dict[str, Callable[[Standardised], Solver]] = {
             "rows": RowSolver,
@@ -86,7 +94,7 @@ class Scorer:
         if route not in ("auto", *solvers):
             raise UsageError(f"Unknown solver {route!r}. Choose from auto, {', '.join(solvers)}.")
         self.Z, self._solver_type = Z, solvers[_cheapest_route(Z) if route == "auto" else route]
-        self.auto = AutoSolver(Z, label_codes(groups, Z.n_rows), adjacency, seed)
+        self.auto = AutoSolver(Z, label_codes(families, Z.n_rows), pooling or Pooling(Z.matrix, None), seed)
         self.batch_size = max(1, WEIGHTS_PER_BATCH // (Z.n_folds * (Z.n_features + 10 * Z.n_rows)))
 
     @cached_property
@@ -102,6 +110,8 @@ class Scorer:
         """Do now what these methods' targets share, so that a cluster's workers need not each do it."""
         if any(method.weights != "univariate" for method in methods):
             _ = self.mu2
+        if any(method.weights == "auto" for method in methods):
+            _ = self.auto.scales
 
     def fit(
         self, targets: np.ndarray, methods: Sequence[Method], given_fraction: float | None = None

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import BlockMatrix, SparseMatrix, map_blocks
-from neuropvs.evaluation.covariates import Adjustment, DesignMatrix
+from neuropvs.evaluation.covariates import Adjustment, shared_design
 from neuropvs.runtime.kernels import simd_kernel
 from neuropvs.runtime.threads import map_threads
 
@@ -47,24 +47,22 @@ def _sums_by_cell(
 
 
 class Standardised:
-    """`matrix` with `covariates` removed and features scaled, once for each set of training rows in `trains`.
+    """`matrix` with covariates removed and features scaled, once for each fold's `Adjustment` of one design.
 
     inverse_scale : (n_folds, n_features), 0 for a feature that does not vary in the fold
     n_varying : (n_folds,), the V of the formulas
     cells : (n_rows,), rows that train the same folds share a cell; `cell_in_fold` is (n_folds, n_cells)
     """
 
-    def __init__(
-        self, matrix: BlockMatrix, covariates: DesignMatrix | np.ndarray, trains: Sequence[np.ndarray]
-    ) -> None:
+    def __init__(self, matrix: BlockMatrix, adjustments: Sequence[Adjustment]) -> None:
         self.matrix, self.dtype = matrix, matrix.dtype
         self.n_rows, self.n_features = matrix.shape
-        self.n_folds = len(trains)
-        self.adjustments = [Adjustment(covariates, train) for train in trains]
-        self.design = DesignMatrix.of(covariates)
+        self.n_folds = len(adjustments)
+        self.adjustments = list(adjustments)
+        self.design = shared_design(adjustments)
         self.in_train = np.zeros((self.n_folds, self.n_rows), dtype=bool)
-        for fold, train in enumerate(trains):
-            self.in_train[fold, train] = True
+        for fold, adjustment in enumerate(adjustments):
+            self.in_train[fold, adjustment.train] = True
         self.n_train = self.in_train.sum(axis=1)
         self.degrees_of_freedom = np.array([adjustment.degrees_of_freedom for adjustment in self.adjustments])
         signatures = np.array([row.tobytes() for row in np.packbits(self.in_train.T, axis=1)])

@@ -11,6 +11,7 @@ from scipy import special
 from neuropvs.errors import DataError
 from neuropvs.evaluation.basis import CovariateModel, covariate_basis
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
+from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.inputs import check_inputs, masked_as_nan
 from neuropvs.evaluation.targets import check_residual, check_varies_within_sites, column_target
 from neuropvs.pvs.standardised import Standardised
@@ -117,7 +118,7 @@ def summarise(
     n = matrix.shape[0]
     everyone, name = np.arange(n), str(getattr(y, "name", None) or "target")
     values = column_target(name, y, n).values(everyone)
-    Z = Standardised(matrix, covariate_basis(covariates, n, sites, covariate_model, groups=groups).matrix, [everyone])
+    Z = Standardised(matrix, [Adjustment(covariate_basis(covariates, n, sites, covariate_model, groups=groups).matrix)])
     check_varies_within_sites(f"The target {name!r}", values, sites)
     check_residual(name, values, Z.adjustments[0])
     residual, (sd,) = Z.adjustments[0].residual(values), Z.sd

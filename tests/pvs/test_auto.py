@@ -1,4 +1,5 @@
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.covariates import Adjustment, code_covariates
 from neuropvs.pvs import auto, auto_pooling, auto_ridge
+from neuropvs.pvs.methods import METHODS
+from neuropvs.pvs.scores import Scorer
 from neuropvs.pvs.standardised import Standardised
 from neuropvs.runtime.threads import use_threads
 
@@ -53,7 +56,7 @@ def test_every_fit_is_scikit_learns_ridge_on_its_own_rows(shape, monkeypatch):
     monkeypatch.setattr(auto_ridge, "TOLERANCE", 1e-9)
     rng, n = np.random.default_rng(0), shape[0]
     X, y, covariates = rng.normal(size=shape) + 5, rng.normal(size=n), rng.normal(size=(n, 2))
-    Z = Standardised(as_blocks(X), covariates, [np.arange(n - 7)])
+    Z = Standardised(as_blocks(X), [Adjustment(covariates, np.arange(n - 7))])
     splits = auto_ridge.Splits(Z, slice(0, 1), np.arange(n) // 2, 0)
     variances = rng.exponential(size=(1, 6, shape[1])) / shape[1]
     belief = np.eye(len(auto_ridge.SIGNAL_TO_NOISE))[[14]]
@@ -96,8 +99,12 @@ def test_each_fold_is_one_linear_map_fitted_to_its_training_rows_alone():
 @pytest.mark.usefixtures("size_regime")
 def test_the_map_is_the_mixture_that_was_judged():
     X, y = sheets(100, "localised")
-    Z = Standardised(as_blocks(X), np.empty((100, 0)), [np.arange(100)])
-    solver, y, fraction = auto.AutoSolver(Z, np.arange(100), GRID, 0), (y - y.mean())[None], np.array([0.3])
+    Z = Standardised(as_blocks(X), [Adjustment(np.empty((100, 0)))])
+    solver, y, fraction = (
+        auto.AutoSolver(Z, np.arange(100), auto_pooling.Pooling(Z.matrix, GRID), 0),
+        (y - y.mean())[None],
+        np.array([0.3]),
+    )
     weights, prior = solver.fit(y, fraction)
     ((folds, splits),) = solver._batches
     expected = sum(
@@ -174,13 +181,13 @@ def test_units_and_constant_features_do_not_matter(seed, n, unit):
 def test_pools_are_neighbours_and_cover_every_feature(monkeypatch):
     monkeypatch.setattr(auto_pooling, "MOST_FEATURES", 200)
     X, _ = sheets(10)
-    Z = Standardised(as_blocks(X), np.empty((10, 0)), [np.arange(10)])
-    plain, small, large = auto_pooling.pooled_scales(Z, sparse.triu(GRID))
+    plain, small, large = auto_pooling.Pooling(as_blocks(X), sparse.triu(GRID)).scales
     assert (plain.smooth, small.smooth, large.smooth) == (False, True, True)
     assert ((plain.pools != 0).sum(axis=1) == 1).all()
     for members in plain.pools.T.toarray() != 0:
         assert sparse.csgraph.connected_components(GRID.tocsr()[members][:, members])[0] == 1
-    np.testing.assert_allclose(large.matrix.matrix.values, X @ plain.pools @ small.pools @ large.pools, rtol=1e-6)
+    centred = X - X.mean(axis=0)
+    np.testing.assert_allclose(large.matrix.values, centred @ plain.pools @ small.pools @ large.pools, rtol=1e-6)
 
 
 def test_adjacency_without_neighbours_is_ignored_and_one_of_another_size_is_refused():
@@ -201,10 +208,27 @@ def test_stopping_short_is_reported(monkeypatch, caplog):
     assert "stopped after" in caplog.text
 
 
-def test_it_is_cheap_for_maps_but_not_for_very_long_tables():
-    for shape in [(30, 200_000), (944, 1_200_000), (6103, 20_484)]:
-        assert auto.auto_is_cheap(*shape, 10, True)
-    assert auto.auto_is_cheap(1078, 148, 10, False) and not auto.auto_is_cheap(40_000, 167, 10, False)
+def test_one_pooling_serves_several_splits_and_survives_pickling():
+    X, y = sheets(40, "localised")
+    matrix = as_blocks(X)
+    shared = auto_pooling.Pooling(matrix, GRID)
+
+    def scorer_of(train, pooling):
+        return Scorer(Standardised(matrix, [Adjustment(np.empty((40, 0)), train)]), pooling=pooling)
+
+    for train in (np.arange(30), np.arange(10, 40)):
+        sent = scorer_of(train, shared)
+        sent.prepare([METHODS["pvsAuto"]])
+        scorers = [pickle.loads(pickle.dumps(sent)), scorer_of(train, auto_pooling.Pooling(matrix, GRID))]
+        received, fresh = (scorer.fit(y[None, None], [METHODS["pvsAuto"]])[0][0] for scorer in scorers)
+        assert "large_patches" in received.prior
+        np.testing.assert_allclose(received.scores, fresh.scores, atol=1e-9)
+
+
+def test_folds_of_different_designs_are_refused():
+    X, y = sheets(20)
+    with pytest.raises(ValueError, match="one design"):
+        Standardised(as_blocks(X), [Adjustment(y[:, None]), Adjustment(y[::-1, None])])
 
 
 @parametrize_with_checks([PVS("auto")])
@@ -225,7 +249,7 @@ def test_float32_features_in_mixed_units_give_the_float64_result():
 def test_inner_fits_remove_what_a_single_adjustment_would(n_sites):
     rng = np.random.default_rng(0)
     design = code_covariates(rng.normal(size=(100, 2)) + 50, 100, np.arange(100) % n_sites)
-    Z = Standardised(as_blocks(rng.normal(size=(100, 5))), design, [np.arange(90), np.arange(100)])
+    Z = Standardised(as_blocks(rng.normal(size=(100, 5))), [Adjustment(design, np.arange(90)), Adjustment(design)])
     splits = auto_ridge.Splits(Z, slice(None), np.arange(100), 0)
     values = rng.normal(size=splits.train.shape)
     residuals = splits.residual(values)
