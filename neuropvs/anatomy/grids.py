@@ -1,41 +1,49 @@
-"""Voxel indices and their places in the world."""
+"""Voxel indices, and how the voxels of two grids correspond."""
 
 import numpy as np
 
 from neuropvs.brain import Voxels
 
 # Decides a point halfway between two voxels the same way whatever rounding its affine went through.
-HALF = 0.5 + 1e-4
-
-
-def transform(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return points @ affine[:3, :3].T + affine[:3, 3]
+HALF_VOXEL = 0.5 + 1e-4
 
 
 def grid_indices(part: Voxels, voxels: np.ndarray | None = None) -> np.ndarray:
-    """(n, 3) indices of the given voxel numbers, by default those of the part."""
-    return np.column_stack(np.unravel_index(part.indices if voxels is None else voxels, part.shape, order="F"))
+    """Return the (n_voxels, 3) indices of the given voxel numbers, by default those of the part."""
+    if voxels is None:
+        voxels = part.indices
+    return np.column_stack(np.unravel_index(voxels, part.shape, order="F"))
+
+
+def index_affine(source: Voxels, target: Voxels) -> np.ndarray:
+    """Return the affine that takes the indices of a voxel of `target` to its place in the grid of `source`."""
+    return np.linalg.solve(source.affine, target.affine)
 
 
 def nearest_voxels(source: Voxels, target: Voxels) -> np.ndarray:
-    """For each voxel of `target`, the number of the nearest in the grid of `source`, or -1 outside that grid."""
-    indices = grid_indices(target)
-    numbers, inside, stride = np.zeros(target.size, np.intp), np.ones(target.size, bool), 1
-    for row, length in zip(np.linalg.solve(source.affine, target.affine), source.shape, strict=False):
-        nearest = np.floor(indices @ row[:3] + (row[3] + HALF)).astype(np.intp)
+    """For each voxel of `target`, return the number of the nearest in the grid of `source`, or -1 outside that grid."""
+    target_indices = grid_indices(target)
+    to_source = index_affine(source, target)
+    voxel_numbers = np.zeros(target.size, np.intp)
+    inside = np.ones(target.size, bool)
+    stride = 1
+    for axis, length in enumerate(source.shape):
+        shifted = target_indices @ to_source[axis, :3] + (to_source[axis, 3] + HALF_VOXEL)
+        nearest = np.floor(shifted).astype(np.intp)
         inside &= (nearest >= 0) & (nearest < length)
-        numbers += stride * nearest
+        voxel_numbers += stride * nearest
         stride *= length
-    return np.where(inside, numbers, -1)
+    return np.where(inside, voxel_numbers, -1)
 
 
 def sample_labels(labels: np.ndarray, source: Voxels, target: Voxels) -> np.ndarray:
-    """The label of `source` nearest to each voxel of `target`; 0 where there is none."""
-    on_grid = np.zeros(np.prod(source.shape) + 1, labels.dtype)  # the extra element answers for -1
-    on_grid[source.indices] = labels
-    return on_grid[nearest_voxels(source, target)]
+    """Return the label of `source` that is nearest to each voxel of `target`, or 0 where there is none."""
+    label_of_voxel = np.zeros(np.prod(source.shape) + 1, labels.dtype)  # the extra element answers for -1
+    label_of_voxel[source.indices] = labels
+    return label_of_voxel[nearest_voxels(source, target)]
 
 
-def share_in_view(regions: np.ndarray, source: Voxels, grid: Voxels) -> np.ndarray:
-    """The share of each region within `grid`, given a region index for each voxel of `source`."""
-    return np.bincount(regions, nearest_voxels(grid, source) >= 0) / np.bincount(regions)
+def share_in_view(region_of_voxel: np.ndarray, source: Voxels, grid: Voxels) -> np.ndarray:
+    """Return the share of each region that lies within `grid`, given a region index for each voxel of `source`."""
+    is_in_view = nearest_voxels(grid, source) >= 0
+    return np.bincount(region_of_voxel, weights=is_in_view) / np.bincount(region_of_voxel)

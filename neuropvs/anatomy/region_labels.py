@@ -2,7 +2,7 @@
 
 from neuropvs.anatomy.regions import region_of_column
 
-_SIDES = {"lh_": "left", "rh_": "right", "Left-": "left", "Right-": "right"}
+_SIDE_OF_PREFIX = {"lh_": "left", "rh_": "right", "Left-": "left", "Right-": "right"}
 _DESTRIEUX = {
     "G_and_S_frontomargin": "frontomarginal gyrus and sulcus",
     "G_and_S_occipital_inf": "inferior occipital gyrus and sulcus",
@@ -116,6 +116,7 @@ _DESIKAN = {
     "insula": "insula",
 }
 _ASEG = {
+    "Brain-Stem": "brainstem",
     "Cerebellum-Cortex": "cerebellar cortex",
     "Thalamus": "thalamus",
     "Caudate": "caudate nucleus",
@@ -126,11 +127,7 @@ _ASEG = {
     "Accumbens-area": "nucleus accumbens",
     "VentralDC": "ventral diencephalon",
 }
-_LABELS = {"Brain-Stem": "brainstem"} | {
-    prefix + name: f"{side} {words}"
-    for prefix, side in _SIDES.items()
-    for name, words in (_DESTRIEUX | _DESIKAN | _ASEG).items()
-}
+_WORDS = _DESTRIEUX | _DESIKAN | _ASEG
 
 
 def region_label(name: str) -> str:
@@ -145,6 +142,17 @@ def region_label(name: str) -> str:
     -------
     str
         Such as ``right precuneus`` for ``rh_G_precuneus``. Any other name comes back as it is.
+
+    Examples
+    --------
+    >>> from neuropvs.anatomy import region_label
+    >>> region_label("lh_G_temp_sup-G_T_transv")
+    "left Heschl's gyrus"
     """
     region = region_of_column(name)
-    return _LABELS[region] if region else name
+    if region is None:
+        return name
+    for prefix, side in _SIDE_OF_PREFIX.items():
+        if region.startswith(prefix):
+            return f"{side} {_WORDS[region.removeprefix(prefix)]}"
+    return _WORDS[region]

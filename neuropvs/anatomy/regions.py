@@ -3,13 +3,14 @@
 import csv
 import re
 
-from neuropvs.anatomy.meshes import DATA
+from neuropvs.anatomy.bundled_files import BUNDLED_FOLDER
 
-_ROWS = list(csv.DictReader((DATA / "regions.tsv").read_text().splitlines(), delimiter="\t"))
+_LINES = (BUNDLED_FOLDER / "regions.tsv").read_text().splitlines()
+_ROWS = list(csv.DictReader(_LINES, delimiter="\t"))
 
 
 def regions_of(atlas: str) -> tuple[str, ...]:
-    """The regions of `destrieux`, `desikan` or `aseg`, in FreeSurfer's order."""
+    """List the regions of `destrieux`, `desikan` or `aseg`, in FreeSurfer's order."""
     return tuple(row["name"] for row in _ROWS if row["atlas"] == atlas)
 
 
@@ -31,32 +32,60 @@ _ENIGMA_STRUCTURES = {
     "amyg": "Amygdala",
     "accumb": "Accumbens-area",
 }
+_LONGEST_STATA_NAME = 32
 
 
-def _plain(name: str) -> str:
-    """One spelling for those that differ in case, `&` or separators (R turns `-` into `.`)."""
-    return re.sub(r"[-_.\s]+", "_", name.strip().lower().replace("&", "_and_"))
+def _normalised(name: str) -> str:
+    """Return one spelling for all that differ in case, `&` or separators. R, for one, turns `-` into `.`."""
+    lower_case = name.strip().lower().replace("&", "_and_")
+    return re.sub(r"[-_.\s]+", "_", lower_case)
 
 
-_SPELLINGS = {_plain(name): name for name in BUNDLED_REGIONS}
-_SPELLINGS |= {_plain(name.replace("_and_", ".")): name for name in BUNDLED_REGIONS}  # R turns `&` into `.` too
-_SPELLINGS |= {_plain(f"ctx_{name}"): name for name in _CORTICAL_REGIONS}
-_SPELLINGS |= {_plain(f"{name}-Proper"): name for name in ("Left-Thalamus", "Right-Thalamus")}
-# ENIGMA's L_precuneus_thickavg needs its ending, since other atlases have an L_Precuneus with other borders.
-# Its templates often have lost every "na" (L_entorhil_thickavg), and Stata cuts names at 32 characters.
-_SPELLINGS |= {
-    spelling: name
-    for name in regions_of("desikan")
-    for column in (f"{name[0]}{name[2:]}_thickavg", f"{name[0]}{name[2:]}_surfavg")
-    for spelling in (column, column.replace("na", ""), column[:32])
-}
-# Not in mixed case: lPut and lPal are regions of CAT12's Neuromorphometrics atlas.
-_ENIGMA_SPELLINGS = {
-    recase(side[0] + short): f"{side}-{structure}"
-    for side in ("Left", "Right")
-    for short, structure in _ENIGMA_STRUCTURES.items()
-    for recase in (str.capitalize, str.lower, str.upper)
-}
+def _freesurfer_spellings() -> dict[str, str]:
+    """Map each normalised spelling in FreeSurfer's tables to its region."""
+    spellings = {}
+    for region in BUNDLED_REGIONS:
+        spellings[_normalised(region)] = region
+        spellings[_normalised(region.replace("_and_", "."))] = region  # R turns `&` into `.` too
+    for region in _CORTICAL_REGIONS:
+        spellings[_normalised(f"ctx_{region}")] = region
+    for region in ("Left-Thalamus", "Right-Thalamus"):
+        spellings[_normalised(f"{region}-Proper")] = region
+    return spellings
+
+
+def _enigma_cortical_spellings() -> dict[str, str]:
+    """Map each normalised spelling in ENIGMA's cortical tables to its region.
+
+    L_precuneus_thickavg needs its ending, since other atlases have an L_Precuneus with other borders.
+    """
+    spellings = {}
+    for region in regions_of("desikan"):
+        side, _, name = region.partition("h_")
+        for measure in ("thickavg", "surfavg"):
+            column = f"{side}_{name}_{measure}"
+            spellings[column] = region
+            spellings[column.replace("na", "")] = region  # templates often have lost every "na": L_entorhil_thickavg
+            spellings[column[:_LONGEST_STATA_NAME]] = region
+    return spellings
+
+
+def _enigma_subcortical_spellings() -> dict[str, str]:
+    """Map each exact spelling in ENIGMA's subcortical tables, such as Lthal, to its region.
+
+    Their case matters: lPut and lPal are regions of CAT12's Neuromorphometrics atlas.
+    """
+    spellings = {}
+    for side in ("Left", "Right"):
+        for abbreviation, structure in _ENIGMA_STRUCTURES.items():
+            column = side[0] + abbreviation
+            for spelling in (column, column.lower(), column.upper()):
+                spellings[spelling] = f"{side}-{structure}"
+    return spellings
+
+
+_NORMALISED_SPELLINGS = _freesurfer_spellings() | _enigma_cortical_spellings()
+_EXACT_SPELLINGS = _enigma_subcortical_spellings()
 
 
 def region_of_column(column: str) -> str | None:
@@ -71,10 +100,23 @@ def region_of_column(column: str) -> str | None:
     -------
     str or None
         One of `BUNDLED_REGIONS`, or None for any other column. DKT's regions have Desikan-Killiany's names.
+
+    Examples
+    --------
+    >>> from neuropvs.anatomy import region_of_column
+    >>> region_of_column("L_bankssts_thickavg")
+    'lh_bankssts'
+    >>> region_of_column("age") is None
+    True
     """
-    plain = _plain(column)
+    spelling = _normalised(column)
     # The whole name comes first: Left-Accumbens-area ends like a measure.
-    return _SPELLINGS.get(plain) or _SPELLINGS.get(_MEASURE.sub("", plain)) or _ENIGMA_SPELLINGS.get(column.strip())
+    if spelling in _NORMALISED_SPELLINGS:
+        return _NORMALISED_SPELLINGS[spelling]
+    without_measure = _MEASURE.sub("", spelling)
+    if without_measure in _NORMALISED_SPELLINGS:
+        return _NORMALISED_SPELLINGS[without_measure]
+    return _EXACT_SPELLINGS.get(column.strip())
 
 
 def is_cortical(name: str) -> bool:
