@@ -1,14 +1,15 @@
 """Write a simulated cohort as a BIDS derivatives folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from neuropvs import __version__
 from neuropvs.anatomy import cortex_mask, standard_space
@@ -17,13 +18,16 @@ from neuropvs.errors import CannotCreateError, UsageError
 from neuropvs.formats import EXTENSIONS, write_map
 from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import write_table
-from neuropvs.simulate.design import Design, Effects, Hemisphere
+from neuropvs.simulate.behaviour import BATTERY
 from neuropvs.simulate.generate import Outcome, generate
-from neuropvs.simulate.people import BATTERY, participant_ids
+from neuropvs.simulate.people import participant_ids
+from neuropvs.simulate.recipe import Effects, Hemisphere, Recipe
 
 MapFormat = Literal["gifti", "cifti", "nifti"]
 DEFAULT_SPACES = {"gifti": "fsaverage5", "cifti": "fsLR91k", "nifti": "MNI152-4mm"}
-COLUMNS: dict[str, dict[str, Any]] = {
+CONTRAST = "twoBackVsZeroBack"
+DESCRIPTION_FILE = "dataset_description.json"
+PARTICIPANT_COLUMNS = {
     "family_id": {"Description": "Simulated family. Siblings and twins share one."},
     "site": {"Description": "Simulated site, which shifts both the maps and cognition."},
     "age": {"Description": "Simulated age.", "Units": "year"},
@@ -36,89 +40,6 @@ A simulated cohort, made by `neuropvs simulate`. No real person is in it.
 Each participant has one contrast map. participants.tsv holds families, sites, ages, sexes and cognition, and
 phenotype/ a battery of ten tests. truth/ holds the weights that tie cognition to the maps, and the options used.
 """
-
-
-def is_simulated(folder: Path) -> bool:
-    readme = folder / "README"
-    return readme.is_file() and readme.read_bytes() == README.encode()
-
-
-def _choose_space(map_format: str | None, name: str | None) -> Space:
-    """The standard space, without the medial wall."""
-    if map_format not in (None, *DEFAULT_SPACES):
-        raise UsageError(f"The format is one of {', '.join(DEFAULT_SPACES)}, not {map_format!r}.")
-    space = standard_space(name or DEFAULT_SPACES[map_format or "gifti"])
-    if map_format not in (None, space.format):
-        raise UsageError(f"Maps in the space {name} are {space.format} files. Ask for that format, not {map_format}.")
-    if space.format == "gifti" and space.mesh is not None:
-        return space.subset(np.concatenate([cortex_mask(space.mesh, hemi) for hemi in "LR"]))
-    return space
-
-
-def _space_entities(space: Space) -> str:
-    hemi = "hemi-{hemi}_" if space.format == "gifti" else ""
-    density = "" if space.name != "fsLR" else "_den-91k" if space.format == "cifti" else "_den-32k"
-    return f"{hemi}space-{space.name}{density}"
-
-
-def _write(values: np.ndarray, space: Space, name: str, stem: Path) -> list[Path]:
-    """The medial wall and the background are 0, as first-level models leave them."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    return write_map(BrainMap(space.expand(values, 0), space.full, name), f"{stem}{EXTENSIONS[space.format]}")
-
-
-def _write_json(content: dict[str, Any], path: Path) -> None:
-    path.write_text(json_text(content), encoding="utf-8")
-
-
-def _write_truth(outcome: Outcome, space: Space, design: Design, folder: Path) -> None:
-    sidecar = {
-        "Description": "The change in simulated cognition for a unit change in the map at each element.",
-        "InteractingRegions": outcome.interacting,
-        **{name.title().replace("_", ""): value for name, value in asdict(design).items()},
-    }
-    stem = folder / f"{_space_entities(space)}_desc-truth_stat-weight_statmap"
-    for path in _write(outcome.truth, space, "truth", stem):
-        _write_json(sidecar, path.with_name(path.name.replace(EXTENSIONS[space.format], ".json")))
-
-
-def _write_tables(outcome: Outcome, folder: Path) -> None:
-    (folder / "phenotype").mkdir()
-    tests = {
-        test: {"Description": "Simulated test of g" + (f" and {factor}." if factor else " alone.")}
-        for test, (factor, *_) in BATTERY.items()
-    }
-    for stem, columns in {"participants": COLUMNS, "phenotype/battery": tests}.items():
-        write_table(outcome.table[["participant_id", *columns]], folder / f"{stem}.tsv")
-        _write_json(columns, folder / f"{stem}.json")
-
-
-def _write_description(folder: Path) -> None:
-    (folder / "README").write_text(README, encoding="utf-8")
-    (folder / ".bidsignore").write_text("truth\n*_statmap.*\n", encoding="utf-8")  # BIDS has no name for them yet
-    description = {
-        "Name": "Simulated n-back cohort",
-        "BIDSVersion": "1.10.0",
-        "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": "neuropvs", "Version": __version__, "Description": "neuropvs simulate"}],
-    }
-    _write_json(description, folder / "dataset_description.json")
-
-
-@contextmanager
-def _whole_or_nothing(folder: Path) -> Iterator[Path]:
-    """A hidden place to write in, whose content moves up into `folder` once all of it is there."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        is_used = any(folder.iterdir())
-    except OSError as error:
-        raise CannotCreateError(f"{folder} cannot be created: {error.strerror}. Choose another folder.") from error
-    if is_used:
-        raise CannotCreateError(f"{folder} is not empty. Simulate into a new folder, so that cohorts do not mix.")
-    with TemporaryDirectory(prefix=".unfinished-", dir=folder) as draft:
-        yield Path(draft)
-        for entry in sorted(Path(draft).iterdir(), key=lambda entry: entry.name == "dataset_description.json"):
-            entry.rename(folder / entry.name)
 
 
 def simulate_cohort(
@@ -135,24 +56,180 @@ def simulate_cohort(
     interaction: float = 0.0,
     sites: int = 4,
 ) -> Path:
-    """Write a simulated cohort into a new or empty folder, and return that folder.
+    """Write a simulated cohort, with a known tie between its maps and its cognition, as a BIDS derivatives folder.
 
-    `format` follows `space`, one of `anatomy.STANDARD_SPACES`, and is GIfTI when neither is given.
-    `signal_fraction` is the share of cognition's variance, after age, sex and site, that is linear in the maps.
-    `interaction` is a further share, from the product of two regions' means.
-    `sparsity` is the share of the elements, within `hemisphere` if given, that have an effect.
+    Each map is a global factor, weaker broad factors and local noise, shifted by age, sex and site. Cognition is a
+    weighted sum of the map, plus noise and the effects of the same covariates, and ten tests measure it. Siblings and
+    twins are alike in both. The true weights are written to ``truth/``.
+
+    Parameters
+    ----------
+    folder : path
+        A new or empty folder. It is filled whole or not at all.
+    participants : int
+        How many people, at least 3.
+    format : {"gifti", "cifti", "nifti"}, optional
+        The files' format. It follows `space`, and is GIfTI when neither is given.
+    seed : int
+        Decides the population and the true map, as well as the people.
+    signal_fraction : float
+        The share of cognition's variance, after age, sex and site, that is linear in the maps.
+    sparsity : float
+        The share of the elements, within `hemisphere` if given, that have an effect.
+    space : str, optional
+        One of `anatomy.STANDARD_SPACES`. By default it is fsaverage5, fsLR91k or MNI152-4mm, as `format` needs.
+    effects : {"independent", "smooth", "localised"}
+        Whether effects are drawn for each element, are a broad random field, or are six blobs.
+    hemisphere : {"L", "R"}, optional
+        Confines the effects to one side.
+    interaction : float
+        A further share of cognition's variance, from the product of two cortical regions' means.
+    sites : int
+        How many sites the families are dealt to.
+
+    Returns
+    -------
+    Path
+        The folder.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> from neuropvs.simulate import simulate_cohort
+    >>> with TemporaryDirectory() as temporary:
+    ...     folder = simulate_cohort(temporary, participants=3, space="fsaverage3-prefix")
+    ...     sorted(entry.name for entry in folder.iterdir() if entry.is_dir())
+    ['phenotype', 'sub-0001', 'sub-0002', 'sub-0003', 'truth']
     """
-    design = Design(participants, seed, signal_fraction, sparsity, effects, hemisphere, interaction, sites)
-    layout, ids = _choose_space(format, space), participant_ids(participants)
-    ending = f"task-nback_{_space_entities(layout)}_contrast-twoBackVsZeroBack_stat-effect_statmap"
+    recipe = Recipe(
+        participants=participants,
+        seed=seed,
+        signal_fraction=signal_fraction,
+        sparsity=sparsity,
+        effects=effects,
+        hemisphere=hemisphere,
+        interaction=interaction,
+        sites=sites,
+    )
+    maps_space = _choose_space(format, space)
+    ids = participant_ids(participants)
+    name_ending = f"task-nback_{_space_entities(maps_space)}_contrast-{CONTRAST}_stat-effect_statmap"
+
     with _whole_or_nothing(Path(folder)) as draft:
 
-        def keep(rows: range, maps: np.ndarray) -> None:
+        def store_maps(rows: range, maps: np.ndarray) -> None:
             for row, values in zip(rows, maps, strict=True):
-                _write(values, layout, "twoBackVsZeroBack", draft / ids[row] / "func" / f"{ids[row]}_{ending}")
+                stem = draft / ids[row] / "func" / f"{ids[row]}_{name_ending}"
+                _write_values(values, maps_space, map_name=CONTRAST, stem=stem)
 
-        outcome = generate(layout, design, keep, "Simulating")
-        _write_truth(outcome, layout, design, draft / "truth")
-        _write_tables(outcome, draft)
+        outcome = generate(maps_space, recipe, store_maps, progress_label="Simulating")
+        _write_truth(outcome, maps_space, recipe, draft / "truth")
+        _write_tables(outcome.table, draft)
         _write_description(draft)
     return Path(folder)
+
+
+def is_simulated(folder: Path) -> bool:
+    """Whether `simulate_cohort` wrote this folder."""
+    readme = folder / "README"
+    return readme.is_file() and readme.read_bytes() == README.encode()
+
+
+def _choose_space(map_format: str | None, name: str | None) -> Space:
+    """Return the standard space that was asked for, by its name or its format, without the medial wall."""
+    if map_format is not None and map_format not in DEFAULT_SPACES:
+        raise UsageError(f"The format is one of {', '.join(DEFAULT_SPACES)}, not {map_format!r}.")
+    space = standard_space(name or DEFAULT_SPACES[map_format or "gifti"])
+    if map_format not in (None, space.format):
+        raise UsageError(f"Maps in the space {name} are {space.format} files. Ask for that format, not {map_format}.")
+    if space.is_surface and space.mesh is not None:
+        is_cortex = np.concatenate([cortex_mask(space.mesh, "L"), cortex_mask(space.mesh, "R")])
+        return space.subset(is_cortex)
+    return space
+
+
+def _space_entities(space: Space) -> str:
+    """Return the part of a BIDS file name that tells the Space. `write_map` fills in {hemi}."""
+    entities = []
+    if space.is_surface:
+        entities.append("hemi-{hemi}")
+    entities.append(f"space-{space.name}")
+    if space.name == "fsLR":
+        entities.append("den-91k" if space.is_grayordinates else "den-32k")
+    return "_".join(entities)
+
+
+@contextmanager
+def _whole_or_nothing(folder: Path) -> Iterator[Path]:
+    """Yield a hidden place to write in, whose content moves up into `folder` once all of it is there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        is_used = any(folder.iterdir())
+    except OSError as error:
+        raise CannotCreateError(f"{folder} cannot be created: {error.strerror}. Choose another folder.") from error
+    if is_used:
+        raise CannotCreateError(f"{folder} is not empty. Simulate into a new folder, so that cohorts do not mix.")
+
+    with TemporaryDirectory(prefix=".unfinished-", dir=folder) as draft_name:
+        draft = Path(draft_name)
+        yield draft
+        # The description is what makes a folder a dataset, so it moves last.
+        for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == DESCRIPTION_FILE):
+            entry.rename(folder / entry.name)
+
+
+def _write_values(values: np.ndarray, space: Space, *, map_name: str, stem: Path) -> list[Path]:
+    """Write one map. The medial wall and the background are 0, as first-level models leave them."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    brain_map = BrainMap(space.expand(values, 0), space.full, map_name)
+    return write_map(brain_map, f"{stem}{EXTENSIONS[space.format]}")
+
+
+def _write_truth(outcome: Outcome, space: Space, recipe: Recipe, folder: Path) -> None:
+    """Write the true weights, with the simulation's options in their sidecar."""
+    sidecar: dict[str, object] = {
+        "Description": "The change in simulated cognition for a unit change in the map at each element.",
+        "InteractingRegions": outcome.interacting,
+    }
+    for option, value in asdict(recipe).items():
+        bids_key = option.title().replace("_", "")
+        sidecar[bids_key] = value
+
+    stem = folder / f"{_space_entities(space)}_desc-truth_stat-weight_statmap"
+    map_paths = _write_values(outcome.truth, space, map_name="truth", stem=stem)
+    for map_path in map_paths:
+        sidecar_name = map_path.name.replace(EXTENSIONS[space.format], ".json")
+        _write_json(sidecar, map_path.with_name(sidecar_name))
+
+
+def _write_tables(table: pd.DataFrame, folder: Path) -> None:
+    battery_columns = {}
+    for name, test in BATTERY.items():
+        measured = f"g and {test.factor}" if test.factor else "g alone"
+        battery_columns[name] = {"Description": f"Simulated test of {measured}."}
+
+    _write_columns(table, PARTICIPANT_COLUMNS, folder / "participants.tsv")
+    (folder / "phenotype").mkdir()
+    _write_columns(table, battery_columns, folder / "phenotype" / "battery.tsv")
+
+
+def _write_columns(table: pd.DataFrame, descriptions: Mapping[str, object], path: Path) -> None:
+    """Write the IDs and the described columns of `table`, with the descriptions as their sidecar."""
+    write_table(table[["participant_id", *descriptions]], path)
+    _write_json(descriptions, path.with_suffix(".json"))
+
+
+def _write_description(folder: Path) -> None:
+    (folder / "README").write_text(README, encoding="utf-8")
+    (folder / ".bidsignore").write_text("truth\n*_statmap.*\n", encoding="utf-8")  # BIDS has no name for them yet
+    description = {
+        "Name": "Simulated n-back cohort",
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "neuropvs", "Version": __version__, "Description": "neuropvs simulate"}],
+    }
+    _write_json(description, folder / DESCRIPTION_FILE)
+
+
+def _write_json(content: Mapping[str, object], path: Path) -> None:
+    path.write_text(json_text(content), encoding="utf-8")
