@@ -3,7 +3,6 @@
 nibabel's reader drops the table's indices, so its names fall out of step with its labels when an index is skipped.
 """
 
-from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
@@ -11,67 +10,85 @@ from typing import NamedTuple
 import numpy as np
 
 from neuropvs.errors import DataError, listing
+from neuropvs.formats.values import ENDS_EARLY
 
-INDEXED_TABLE = -2  # in place of the number of entries
+INDEXED_TABLE = -2  # stands in place of the number of entries, in the newer of the two layouts
+NO_REGION = -1
+BLACK = 0
 
 
-class _Entry(NamedTuple):
-    number: int
+class _Region(NamedTuple):
+    number: int  # its index in the colour table
     name: str
-    colour: int
+    colour: int  # red, green and blue, a byte each
 
 
-def _integers(file: BytesIO, count: int) -> np.ndarray:
+def _read_integers(file: BytesIO, count: int) -> np.ndarray:
     content = file.read(4 * max(count, 0))
     if len(content) != 4 * count:
-        raise ValueError("it ends before its data do")
+        raise ValueError(ENDS_EARLY)
     return np.frombuffer(content, ">i4")
 
 
-def _integer(file: BytesIO) -> int:
-    return int(_integers(file, 1)[0])
+def _read_integer(file: BytesIO) -> int:
+    return int(_read_integers(file, 1)[0])
 
 
-def _text(file: BytesIO) -> bytes:
-    return file.read(_integer(file)).partition(b"\0")[0]
+def _read_text(file: BytesIO) -> bytes:
+    length = _read_integer(file)
+    text, _, _ = file.read(length).partition(b"\0")
+    return text
 
 
-def _colour_table(file: BytesIO) -> Iterator[_Entry]:
-    has_table = _integer(file)
+def _read_vertex_colours(file: BytesIO) -> np.ndarray:
+    n_vertices = _read_integer(file)
+    pairs = _read_integers(file, 2 * n_vertices).reshape(n_vertices, 2)
+    vertices, listed_colours = pairs.T
+    colours = np.full(n_vertices, BLACK, dtype=np.int64)
+    colours[vertices] = listed_colours
+    return colours
+
+
+def _read_colour_table(file: BytesIO) -> list[_Region]:
+    has_table = _read_integer(file)
     if not has_table:
         raise DataError("has no colour table, so its regions have no names. Save it again with one.")
-    n_entries = _integer(file)
+    n_entries = _read_integer(file)
     is_indexed = n_entries == INDEXED_TABLE
     if is_indexed:
-        _integer(file)  # the highest index
-    _text(file)  # the file from which the table came
+        _read_integer(file)  # the highest index
+    _read_text(file)  # the file from which the table came
     if is_indexed:
-        n_entries = _integer(file)
-    for place in range(n_entries):
-        number = _integer(file) if is_indexed else place
-        name = _text(file).decode()
-        red, green, blue, _ = _integers(file, 4).tolist()
-        yield _Entry(number, name, red + (green << 8) + (blue << 16))
+        n_entries = _read_integer(file)
+
+    regions = []
+    for position in range(n_entries):
+        number = _read_integer(file) if is_indexed else position
+        name = _read_text(file).decode()
+        red, green, blue, _ = _read_integers(file, 4).tolist()
+        regions.append(_Region(number, name, colour=red + (green << 8) + (blue << 16)))
+    return regions
+
+
+def _index_of_colour(colour: int, regions: list[_Region]) -> int:
+    matches = [region for region in regions if region.colour == colour]
+    if colour == BLACK or not matches:
+        return NO_REGION
+    names = [region.name for region in matches]
+    if len(set(names)) > 1:
+        raise DataError(
+            f"gives one colour to {listing(names)}, and an annot tells regions apart by colour alone. "
+            "Make it again with a colour for each."
+        )
+    return matches[0].number
 
 
 def read(path: Path) -> tuple[np.ndarray, dict[int, str]]:
-    """Each vertex's index in the colour table, or -1 if its colour is black or not there; and the names."""
+    """Each vertex's index in the colour table, or -1 if its colour is black or not there; and each index's name."""
     file = BytesIO(path.read_bytes())
-    count = _integer(file)
-    vertices, listed_colours = _integers(file, 2 * count).reshape(count, 2).T
-    colours = np.zeros(count, np.int64)
-    colours[vertices] = listed_colours
-    entries = list(_colour_table(file))
-
-    used, places = np.unique(colours, return_inverse=True)
-    indices = np.full(len(used), -1)
-    for place, colour in enumerate(used.tolist()):
-        matches = [entry for entry in entries if colour and entry.colour == colour]
-        if len({entry.name for entry in matches}) > 1:
-            raise DataError(
-                f"gives one colour to {listing(entry.name for entry in matches)}, and an annot tells regions apart by "
-                "colour alone. Make it again with a colour for each."
-            )
-        if matches:
-            indices[place] = matches[0].number
-    return indices[places], {entry.number: entry.name for entry in entries}
+    vertex_colours = _read_vertex_colours(file)
+    regions = _read_colour_table(file)
+    used_colours, colour_of_vertex = np.unique(vertex_colours, return_inverse=True)
+    indices = np.array([_index_of_colour(colour, regions) for colour in used_colours.tolist()], dtype=int)
+    names = {region.number: region.name for region in regions}
+    return indices[colour_of_vertex], names

@@ -11,44 +11,47 @@ import numpy as np
 from neuropvs.brain import BrainMap, Space, Surface
 from neuropvs.brain.sameness import MNI152, TWO_ORDERS
 from neuropvs.errors import DataError
-from neuropvs.formats import annot, cifti, gifti, read_stored, reading
+from neuropvs.formats import annot, cifti, gifti
 from neuropvs.formats.background import label_ids
+from neuropvs.formats.failures import reading
+from neuropvs.formats.maps import read_stored
 from neuropvs.formats.names import hemisphere_in, mesh_in, named_by
 from neuropvs.formats.nifti import Sides, with_sides
 
 
 class Labels(NamedTuple):
+    """What one atlas file says."""
+
     ids: np.ndarray  # for each element; 0 is no region
     names: dict[int, str]  # by id, where the file gives them
     space: Space
 
 
-def _subjects_mesh(path: Path, n_vertices: int) -> str | None:
-    """FreeSurfer keeps annots in SUBJECT/label/, and names them alike for every subject."""
+def _mesh_of_subject_folder(path: Path, n_vertices: int) -> str | None:
+    """FreeSurfer names the annots of every subject alike, so only their folder, SUBJECT/label, gives the mesh."""
     folder = path.absolute().parent
-    mesh = mesh_in(folder.parent.name, n_vertices) if folder.name == "label" else None
+    if folder.name != "label":
+        return None
+    mesh = mesh_in(folder.parent.name, n_vertices)
     return f"{mesh}-freesurfer" if mesh in TWO_ORDERS else mesh
 
 
-def _hemisphere(path: Path, n_vertices: int, structure: str = "", mesh: str | None = None) -> Space:
+def _hemisphere_space(path: Path, n_vertices: int, *, structure: str = "", mesh: str | None = None) -> Space:
+    """The Space of an atlas of one hemisphere, from what its metadata, its name and its folder say."""
     surface = gifti.on_hemisphere(Surface(structure, n_vertices), hemisphere_in(path.name))
     if surface.hemi is None:
         raise DataError("does not say which hemisphere it is of. Put lh. or rh., or hemi-L or hemi-R, in its name.")
     space = named_by(Space((surface,), "gifti", mesh=mesh), path.name)
     if space.mesh is None or space.mesh in TWO_ORDERS:
-        return replace(space, mesh=_subjects_mesh(path, n_vertices) or space.mesh)
+        return replace(space, mesh=_mesh_of_subject_folder(path, n_vertices) or space.mesh)
     return space
-
-
-def _labels(values: np.ndarray, names: dict[int, str], space: Space) -> Labels:
-    return Labels(label_ids(BrainMap(values, space)), names, space)
 
 
 def _read_annot(path: Path) -> Labels:
     """Ids are the annot's indices plus 1: its index 0 is a region like any other, unless named as the background."""
-    indices, names = annot.read(path)
-    by_id = {index + 1: name for index, name in names.items()}
-    return Labels(indices + 1, by_id, _hemisphere(path, len(indices)))
+    indices, names_by_index = annot.read(path)
+    names = {index + 1: name for index, name in names_by_index.items()}
+    return Labels(indices + 1, names, _hemisphere_space(path, len(indices)))
 
 
 def _read_gifti(path: Path) -> Labels:
@@ -56,36 +59,40 @@ def _read_gifti(path: Path) -> Labels:
     if len(image.darrays) != 1 or image.darrays[0].data.squeeze().ndim != 1:
         raise DataError("is not one atlas: it must hold one array, with a label for each vertex.")
     (array,) = image.darrays
+    values = array.data.ravel()
     metadata = {**array.meta, **image.meta}
-    structure = gifti.STRUCTURES.get(metadata.get("AnatomicalStructurePrimary", ""), "")
+    structure = gifti.structure_in(metadata)
+    space = _hemisphere_space(path, len(values), structure=structure, mesh=metadata.get(gifti.MESH_KEY))
+    # nibabel gives a label with no text no `label` attribute.
     names = {label.key: getattr(label, "label", None) or "" for label in image.labeltable.labels}
-    space = _hemisphere(path, array.data.size, structure, metadata.get("SurfaceMesh"))
-    return _labels(array.data.ravel(), names, space)
+    return Labels(label_ids(BrainMap(values, space)), names, space)
 
 
 def _read_cifti(path: Path) -> Labels:
-    rows, columns, data = cifti.read_axes(path)
+    rows, columns, matrix = cifti.read_axes(path)
     if not isinstance(rows, nib.cifti2.LabelAxis) or not isinstance(columns, nib.cifti2.BrainModelAxis):
         raise DataError("is not a dlabel file. Convert it with `wb_command -cifti-label-import`.")
     if len(rows) != 1:
         raise DataError(f"holds {len(rows)} atlases. Save one of them with `wb_command -cifti-merge`.")
-    names = {key: name for key, (name, _) in rows.label[0].items()}
-    return _labels(data[0], names, named_by(cifti.space_of(columns), path.name))
+    names = {key: name for key, (name, _colour) in rows.label[0].items()}
+    space = named_by(cifti.space_of(columns), path.name)
+    return Labels(label_ids(BrainMap(matrix[0], space)), names, space)
 
 
-def _read_numbers(path: Path, sides: Sides | None) -> Labels:
-    """A volume, or a surface in a format that holds no names."""
+def _read_numbered_regions(path: Path, sides: Sides | None) -> Labels:
+    """A volume, or a surface in a format that holds no names. A table beside the file may give them."""
     from neuropvs.formats.label_tables import names_beside  # pandas is slow to import
 
-    stored = with_sides(read_stored(path), sides)
-    space = stored.space
+    brain_map = with_sides(read_stored(path), sides)
+    space = brain_map.space
     with reading(path):
-        if space.format != "nifti":
-            space = _hemisphere(path, space.size)
+        if not space.is_volume:
+            space = _hemisphere_space(path, space.size)
         elif space.name is None and MNI152 in path.name:
             space = replace(space, name=MNI152)  # as in Schaefer2018_100Parcels_7Networks_order_FSLMNI152_2mm
-        labels = _labels(stored.values, {}, space)
-    return labels._replace(names=names_beside(path, set(np.unique(labels.ids).tolist()) - {0}))
+        ids = label_ids(BrainMap(brain_map.values, space))
+    present_ids = set(np.unique(ids).tolist()) - {0}
+    return Labels(ids, names_beside(path, present_ids), space)
 
 
 def read_labels(path: str | os.PathLike[str], sides: Sides | None = None) -> Labels:
@@ -95,8 +102,8 @@ def read_labels(path: str | os.PathLike[str], sides: Sides | None = None) -> Lab
     with reading(path):
         if name.endswith(".annot"):
             return _read_annot(path)
-        if name.endswith((".gii", ".gii.gz")):
+        if name.endswith(gifti.ENDINGS):
             return _read_gifti(path)
         if name.endswith(".nii") and cifti.is_cifti(path):
             return _read_cifti(path)
-    return _read_numbers(path, sides)
+    return _read_numbered_regions(path, sides)

@@ -60,13 +60,17 @@ def _stored_numbers(proxy: ArrayProxy) -> np.ndarray:
     return stored
 
 
+def _read_proxy(proxy: ArrayProxy) -> np.ndarray:
+    """Scale as our file readers do. nibabel's own scaling may round differently."""
+    check_real(proxy.dtype)
+    return scaled(_stored_numbers(proxy), proxy.slope, float(proxy.inter))
+
+
 def values_of(array: ArrayLike) -> np.ndarray:
     """The values of an image's array, in its shape. nibabel may not have read them from the file yet."""
     # Subclasses, such as AFNI's, scale in ways of their own.
     if type(array) is ArrayProxy:
-        stored = _stored_numbers(array)
-        check_real(stored.dtype)
-        return scaled(stored, array.slope, float(array.inter))
+        return _read_proxy(array)
     values = unmasked(array)
     if values.dtype == bool:
         return values.astype(np.uint8)

@@ -1,4 +1,5 @@
 import gzip
+import subprocess
 
 import nibabel as nib
 import numpy as np
@@ -96,6 +97,36 @@ def test_dropped_elements_are_nan_on_surfaces_and_zero_in_volumes(tmp_path):
     volume = nib.load(tmp_path / "v.nii.gz")
     assert volume.get_fdata()[1, 1, 0] == volume.get_fdata().sum() == 3
     assert volume.header["sform_code"] and volume.header["qform_code"]
+
+
+def test_written_surfaces_and_grayordinates_suit_the_viewers(tmp_path, workbench, program):
+    signed = np.arange(12.0) - 3
+    (surface,) = write_map(BrainMap(signed, Space((RIGHT,), "gifti"), "a <b> é"), tmp_path / "a.func.gii")
+    checked = subprocess.run([program("gifti_tool"), "-infile", surface, "-gifti_test"], capture_output=True, text=True)
+    assert "is VALID" in checked.stdout + checked.stderr and "**" not in checked.stderr
+    assert "CortexRight" in workbench("-file-information", surface)
+
+    (dscalar,) = write_map(BrainMap(signed, Space((RIGHT,), "cifti"), "a <b> é"), tmp_path / "a.dscalar.nii")
+    assert "WARNING" not in workbench("-file-information", dscalar)
+    for path in (surface, dscalar):
+        assert read_map(path).name == "a <b> é"
+        assert "ROY-BIG-BL" in path.read_text("latin-1")
+
+
+def test_a_structure_that_nibabel_does_not_list_is_written(tmp_path):
+    space = Space((Surface("HIPPOCAMPUS_DENTATE_LEFT", 12, np.arange(12)),), "cifti")
+    (path,) = write_map(BrainMap(np.ones(12), space), tmp_path / "a.dscalar.nii")
+    assert read_map(path).space == space
+
+
+@pytest.mark.parametrize("n_bytes", [5, 15, 62])
+def test_a_curv_file_that_was_cut_short_is_refused(tmp_path, n_bytes):
+    path = tmp_path / "lh.thickness"
+    nib.freesurfer.write_morph_data(path, np.arange(12))
+    assert read_map(path).values.tolist() == list(range(12))
+    path.write_bytes(path.read_bytes()[:n_bytes])
+    with pytest.raises(DataError, match="ends before its data do"):
+        read_map(path)
 
 
 def test_parcel_files_open_in_workbench_and_nibabel(tmp_path, workbench):
