@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +15,10 @@ from neuropvs.errors import DataError, NeuropvsError, UsageError
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.significance import ALPHA
 from neuropvs.evaluation.targets import Target
+from neuropvs.results.maps import StatMap, StatMaps
 from neuropvs.workflows.atlases import atlas_of, atlas_titles, with_labels
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.sharing import share_writers
-from neuropvs.workflows.statmaps import StatMap, write_statmaps
 from neuropvs.workflows.study import Result, Study
 from neuropvs.workflows.targets import factor_tables
 
@@ -162,8 +161,8 @@ def _result(
         "n_clusters": len(clusters),
     }
     summary |= {"correction": correction, "finding": f"{finding} {correction} p < 0.05."}
-    writers = [partial(write_statmaps, items=items, space=cohort.space, target=target.name)]
-    return Result(target.name, summary, tables, cohort.checks, [*writers, *share_writers(study, target)])
+    writers = share_writers(study, target)
+    return Result(target.name, summary, tables, cohort.checks, writers, maps=StatMaps(items, cohort.space))
 
 
 def _maps_of(found: Association | None, names: Iterable[str], place: int) -> dict[str, np.ndarray]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.errors import CannotCreateError
 from neuropvs.formats.provenance import RECORD, origin_in, read_record
+from neuropvs.results.output import Output
 from neuropvs.simulate import simulate_cohort
 from neuropvs.simulate.dataset import is_simulated
 from neuropvs.workflows.group import run_group
 from neuropvs.workflows.options import Design, Methods, Options, Running
-from neuropvs.workflows.output import Output
 
 COHORT = Path("sourcedata/simulated")
 

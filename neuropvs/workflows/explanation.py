@@ -16,11 +16,11 @@ from neuropvs.cohort.reader import read_own_map
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.evaluation.significance import ALPHA
+from neuropvs.results.maps import StatMap
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.steps import remembered
 from neuropvs.workflows.atlases import atlas_for_outside_map, atlas_of, with_labels
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.statmaps import StatMap
 
 LEADING_REGIONS = 10
 SELECTION_COLUMNS = {

@@ -24,12 +24,12 @@ from neuropvs.models import PERCENTILES, Distribution, Model, Preprocessing
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary, meta_analyse
 from neuropvs.pvs.summary_fit import fit_summary
+from neuropvs.results.maps import StatMap, write_statmaps
+from neuropvs.results.output import Output, write_whole
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.workflows.atlases import with_labels
-from neuropvs.workflows.output import Output, write_whole
 from neuropvs.workflows.pvs import MEANINGS
 from neuropvs.workflows.sharing import Shared, read_shared
-from neuropvs.workflows.statmaps import StatMap, write_statmaps
 
 log = logging.getLogger(__name__)
 LEAST_OVERLAP = 0.75

@@ -17,10 +17,11 @@ from neuropvs.cohort.loading import Source, describe_exclusions
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.targets import check_varies_within_sites
 from neuropvs.formats import companions
-from neuropvs.formats.provenance import Origin, brain_stamp, checksums_of, survey, warn_of_set_apart
+from neuropvs.formats.provenance import Origin, brain_stamp, checksums_of
 from neuropvs.formats.sidecars import json_text
-from neuropvs.formats.tables import write_table
 from neuropvs.models import Model
+from neuropvs.results import make_result
+from neuropvs.results.output import Output, write_whole
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.runtime.progress import stage
 from neuropvs.runtime.timing import recording, step
@@ -29,7 +30,6 @@ from neuropvs.workflows import dry_run
 from neuropvs.workflows.inheritance import with_models_covariates
 from neuropvs.workflows.inputs import method_files
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.output import Output, write_whole
 from neuropvs.workflows.scoring import open_brain_and_model
 from neuropvs.workflows.session import open_output, session
 from neuropvs.workflows.study import FEWEST_PARTICIPANTS, NO_TARGET, Result, Study
@@ -156,11 +156,7 @@ def _save(output: Output, study: Study, analysis: str, result: Result, run: Run)
     }
     exclusions = pd.concat([_exclusions(study, outcomes), *([] if result.dropped is None else [result.dropped])])
     tables = result.tables | {"exclusions": exclusions, "included": included}
-    with output.publish(output.result_folder(result.target, analysis), record) as folder:
-        for stem, table in tables.items():
-            write_table(table, folder / f"{stem}.tsv")
-        for write in result.writers:
-            write(folder)
+    output.save(make_result(record, tables, result.maps, result.models, result.writers))
 
 
 def _workflow(analysis: str) -> Any:
@@ -198,20 +194,8 @@ def _check(options: Options, source: Source) -> None:
 def _finish(
     output: Output, options: Options, run: str, inputs: list[tuple[str | int, ...]], seconds: dict[str, float]
 ) -> None:
-    with step("report"), stage("Writing the report"), output.locked():
-        standings = survey(output.folder)
-        output.gather_exclusions(standings)
-        if options.running.skip_report:
-            warn_of_set_apart(standings)
-            (output.folder / "report.html").unlink(missing_ok=True)  # It would describe earlier results.
-            if output.overwrite and (output.folder / "figures").exists():
-                from neuropvs.report.page import remove_figures
-
-                remove_figures(output.folder)
-        else:
-            from neuropvs.report import write_report  # matplotlib is slow to import
-
-            write_report(output.folder)
+    with step("report"), stage("Writing the report"):
+        output.finish(options.running.skip_report)
     record = {
         "version": __version__,
         "input": options.input.absolute(),

@@ -22,11 +22,11 @@ from neuropvs.formats.provenance import Origin, brain_stamp, checksum, checksums
 from neuropvs.formats.sidecars import json_text
 from neuropvs.formats.tables import table_text
 from neuropvs.models import Model, Scored, comparable_unit
+from neuropvs.results.output import Output
 from neuropvs.workflows import scoring
 from neuropvs.workflows.atlases import atlas_of, with_labels
 from neuropvs.workflows.inputs import method_files
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.output import Output
 from neuropvs.workflows.participant_files import CHECKS, REGIONS, SCORES, Files, cohort_tables, stem_of, write_files
 from neuropvs.workflows.placement import Effects, covariate_effects, placed_in_cohort
 from neuropvs.workflows.session import open_output, session

@@ -10,7 +10,7 @@ from neuropvs.cohort.visits import Visit
 from neuropvs.errors import CannotCreateError, listing
 from neuropvs.formats.provenance import Origin, brain_stamp, origin_in, read_json, survey
 from neuropvs.formats.sidecars import printable
-from neuropvs.workflows.output import Output, safe_name, write_whole
+from neuropvs.results.output import Output, safe_name, write_whole
 
 CHECKS, REGIONS, SCORES = "_checks.json", "_regions.tsv", "_scores.tsv"
 Files = dict[Path, str | None]  # None: the file must not be there

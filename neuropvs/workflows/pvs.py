@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,9 @@ from neuropvs.models import Model
 from neuropvs.pvs.cross_validation import CrossValidator, TargetResult
 from neuropvs.pvs.learning_curve import learning_curve
 from neuropvs.pvs.methods import METHODS, methods_named
+from neuropvs.results.maps import StatMap, StatMaps
 from neuropvs.workflows.atlases import atlas_titles, with_labels
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.statmaps import StatMap, write_statmaps
 from neuropvs.workflows.study import FittedScores, Result, Study
 from neuropvs.workflows.targets import factor_tables
 
@@ -82,9 +81,8 @@ def _result(study: Study, validator: CrossValidator, found: TargetResult) -> Res
     if study.options.methods.learning_curve:
         seed = study.options.design.seed
         tables["learning_curve"] = learning_curve(cohort.data, found.target, seed=seed, **study.covariates.keywords)
-    writers = [_model(study, validator, found, method).save for method in found.final]
-    paint = partial(write_statmaps, items=maps, space=cohort.space, target=name)
-    return Result(name, summary, tables, cohort.checks, [*writers, paint])
+    models = {method: _model(study, validator, found, method) for method in found.final}
+    return Result(name, summary, tables, cohort.checks, maps=StatMaps(maps, cohort.space), models=models)
 
 
 def _adjacency(space: Space) -> Any:

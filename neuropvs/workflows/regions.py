@@ -1,10 +1,8 @@
 """--analysis regions: the nine algorithms on one training and test split."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,13 +23,13 @@ from neuropvs.evaluation.held_out import assess_held_out
 from neuropvs.evaluation.performance import Assessment, covariate_performance, within_site_errors
 from neuropvs.evaluation.targets import Target
 from neuropvs.models import Model
+from neuropvs.results.maps import StatMaps
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.steps import remembered
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.atlases import atlas_of, atlas_titles, with_labels
 from neuropvs.workflows.explanation import explain_models, outside_map
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.statmaps import write_statmaps
 from neuropvs.workflows.study import FittedScores, Result, Study
 from neuropvs.workflows.targets import factor_tables
 
@@ -233,11 +231,15 @@ def _analyse(study: Study, cohort: Cohort, atlas: Atlas | None, coverage: pd.Dat
     models = [
         replace(_model(study, cohort, basis, ready, target, name, fitted[name]), own_atlas=own_atlas) for name in linear
     ]
-    paint = partial(write_statmaps, items=maps, space=cohort.space, target=target.name, atlas=atlas)
-    writers: list[Callable[[Path], None]] = [*(model.save for model in models), paint]
-    dropped = _dropped(study, split, ready.split)
     return Result(
-        target.name, summary, tables | {"coverage": coverage}, checks, writers, dropped, np.union1d(train, test)
+        target.name,
+        summary,
+        tables | {"coverage": coverage},
+        checks,
+        dropped=_dropped(study, split, ready.split),
+        rows=np.union1d(train, test),
+        maps=StatMaps(maps, cohort.space, atlas),
+        models={model.method: model for model in models},
     )
 
 

@@ -10,17 +10,17 @@ from logging.handlers import BufferingHandler
 
 from neuropvs import __version__
 from neuropvs.errors import CannotCreateError, NeuropvsError
+from neuropvs.results.output import WORK_FOLDERS, WRITTEN_FOLDERS, Output, check_apart
 from neuropvs.runtime.cluster import on_cluster
 from neuropvs.runtime.files import PARTIAL, remove_abandoned
 from neuropvs.runtime.threads import usable_cores, use_threads
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.output import OUTPUT_FOLDERS, WORK_FOLDERS, Output, check_apart
 
 log = logging.getLogger("neuropvs")
 
 
 def open_output(options: Options) -> Output:
-    check_apart(options.input, options.output, [*OUTPUT_FOLDERS, "group/*", "group/*/*"])
+    check_apart(options.input, options.output, WRITTEN_FOLDERS)
     check_apart(options.input, options.work_dir, WORK_FOLDERS)
     if os.path.lexists(options.work_dir) and not options.work_dir.is_dir():
         raise CannotCreateError(f"The work folder {options.work_dir} is not a folder. Choose another with --work-dir.")

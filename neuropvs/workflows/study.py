@@ -18,6 +18,7 @@ from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.targets import Target
 from neuropvs.models import Distribution, Model, Preprocessing, ScoreAdjustment, covariate_ranges
 from neuropvs.pvs.reference import Reference, build_reference
+from neuropvs.results.maps import StatMaps
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.covariates import Covariates
 from neuropvs.workflows.options import Options
@@ -38,6 +39,8 @@ class Result:
     writers: Sequence[Callable[[Path], None]] = field(default_factory=list)  # each adds files to the folder
     dropped: pd.DataFrame | None = None  # exclusions of this analysis alone
     rows: np.ndarray | None = None  # who is left after them
+    maps: StatMaps | None = None
+    models: dict[str, Model] = field(default_factory=dict)
 
 
 class FittedScores(NamedTuple):

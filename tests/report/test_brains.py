@@ -14,7 +14,7 @@ from neuropvs.report import slices, surfaces
 from neuropvs.report.brains import Shown, brain_figure
 from neuropvs.report.saved import NoPictureError, Saved
 from neuropvs.report.viewer import viewers_of
-from neuropvs.workflows.statmaps import StatMap, write_statmaps
+from neuropvs.results.maps import StatMap, write_statmaps
 
 WEIGHTS = Shown("pvsB", "weight", "weights")
 

@@ -1,0 +1,102 @@
+"""Loading saved results."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from neuropvs.errors import DataError, MissingInputError
+from neuropvs.formats.provenance import REMEDY, Standing, survey, warn_of_set_apart
+from neuropvs.results.analyses import RESULT_CLASSES
+from neuropvs.results.collection import Results
+from neuropvs.results.contents import SavedContents
+from neuropvs.results.result import Result
+
+
+def _is_loadable(standing: Standing) -> bool:
+    return standing.is_readable and standing.record["analysis"] in RESULT_CLASSES
+
+
+def _result_of(standing: Standing) -> Result:
+    # The path is absolute, as files are read later and the working folder may have changed by then.
+    contents = SavedContents(standing.folder.absolute(), standing.record["checksums"])
+    result_class = RESULT_CLASSES[standing.record["analysis"]]
+    return result_class(standing.record, contents, standing.objection)
+
+
+def results_among(standings: Iterable[Standing], output: Path) -> Results:
+    """Those of an output folder's results that can be read."""
+    return Results([_result_of(standing) for standing in standings if _is_loadable(standing)], output.absolute())
+
+
+def load_results(output: str | os.PathLike[str]) -> Results:
+    """Load the group results that the command line or `Results.save` wrote.
+
+    Every file is checked against the checksum that it was saved with. A table, map or model is read only when you ask
+    for it. A result that is not current, such as one from an older version of a table, gets a warning and is kept in
+    `Results.set_apart`. One whose files were edited gets a warning and is left out.
+
+    Parameters
+    ----------
+    output : str or path-like
+        The OUTPUT folder.
+
+    Returns
+    -------
+    Results
+        They behave as those from `neuropvs.analyse` do.
+
+    Raises
+    ------
+    FileNotFoundError
+        If the folder holds no finished result that can be read.
+
+    See Also
+    --------
+    Results : What they offer, with an example.
+    """
+    folder = Path(output)
+    standings = survey(folder)
+    warn_of_set_apart(standings)
+    if not any(map(_is_loadable, standings)):
+        raise MissingInputError(f"{folder} holds no finished group results. Run the group level first.")
+    return results_among(standings, folder)
+
+
+def load_result(folder: str | os.PathLike[str]) -> Result:
+    """Load one saved result.
+
+    If it is not current among the results of its OUTPUT, it gets a warning, and its `objection` says why.
+
+    Parameters
+    ----------
+    folder : str or path-like
+        Its folder, OUTPUT/group/<target>/<analysis>.
+
+    Returns
+    -------
+    Result
+        A table, map or model is read only when you ask for it.
+
+    Raises
+    ------
+    FileNotFoundError
+        If that is not the folder of a finished result within an OUTPUT.
+    ValueError
+        If its files were edited, or are from neuropvs 0.2 or earlier.
+
+    See Also
+    --------
+    load_results : Load all the results of an OUTPUT.
+    """
+    path = Path(os.path.abspath(folder))  # noqa: PTH100 (links are kept, since group/ may be one)
+    output = path.parent.parent.parent
+    standing = next((standing for standing in survey(output) if standing.folder == path), None)
+    if standing is None:
+        raise MissingInputError(
+            f"{folder} is not a finished result. Give a folder such as OUTPUT/group/<target>/pvs, or call load_results."
+        )
+    if not _is_loadable(standing):
+        reason = standing.objection or "This version of neuropvs does not know its analysis."
+        raise DataError(f"{folder} cannot be loaded. {reason} {REMEDY}")
+    warn_of_set_apart([standing])
+    return _result_of(standing)

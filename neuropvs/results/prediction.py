@@ -1,0 +1,81 @@
+"""What the results of every predictive analysis share."""
+
+import pandas as pd
+
+from neuropvs.results.printing import html_table
+from neuropvs.results.result import Result
+
+
+class PredictionResult(Result):
+    """A result that says how well the brain data predict the target in held-out participants."""
+
+    @property
+    def by_method(self) -> pd.DataFrame:
+        """`performance`, indexed by method. It is empty if its file was deleted."""
+        performance = self.table_or_empty("performance")
+        return performance if performance.empty else performance.set_index("method")
+
+    @property
+    def headline(self) -> str:
+        if "headline" in self.summary:
+            return str(self.summary["headline"])
+        # Version 0.3 named it only for PVS.
+        preferred = self.summary.get("tested_method", "elasticNet")
+        methods = self.by_method.index
+        if preferred in methods or methods.empty:
+            return str(preferred)
+        return str(methods[0])
+
+    @property
+    def methods_with_signal(self) -> list[str]:
+        """The methods whose test found signal. One that was not tested is not among them."""
+        performance = self.by_method
+        if performance.empty:
+            return []
+        return list(performance.index[performance["signal"].fillna(False)])
+
+    @property
+    def in_target_units(self) -> bool:
+        """Whether the predictions are on the target's scale, so that R² and the errors mean something."""
+        return True
+
+    def in_brief(self) -> str:
+        performance = self.by_method
+        if performance.empty:
+            return "performance.tsv is missing or empty"
+        row = performance.loc[self.headline]
+        return f"{self.headline} r = {_with_interval(row, 'r')}, {signal_in_words(row)}"
+
+    def _repr_html_(self) -> str:
+        rows = []
+        for method, row in self.by_method.iterrows():
+            name = f"{method} (headline)" if method == self.headline else str(method)
+            r2 = _with_interval(row, "r2") if self.in_target_units else "n/a"
+            rows.append([name, _with_interval(row, "r"), r2, signal_in_words(row)])
+        return html_table(self._heading(), ["Method", "r [95% interval]", "R²", "Test"], rows)
+
+
+def _with_interval(row: pd.Series, metric: str) -> str:
+    if pd.isna(row[metric]):
+        return "n/a"
+    if pd.isna(row[f"{metric}_low"]):
+        return f"{row[metric]:.2f}"
+    return f"{row[metric]:.2f} [{row[f'{metric}_low']:.2f}, {row[f'{metric}_high']:.2f}]"
+
+
+def was_tested(row: pd.Series) -> bool:
+    """Whether a row of `performance` has a verdict on signal."""
+    if pd.isna(row["signal"]):
+        return False
+    is_from_version_0_3 = "p_is_bound" not in row
+    if is_from_version_0_3 and not row["signal"]:
+        # It wrote false for a positive r that it did not permute.
+        return not (row["r"] > 0 and pd.isna(row["p_permutation"]))
+    return True
+
+
+def signal_in_words(row: pd.Series) -> str:
+    """The verdict on a row of `performance`."""
+    if not was_tested(row):
+        return "not tested"
+    return "signal" if row["signal"] else "no detectable signal"
