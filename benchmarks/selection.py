@@ -7,7 +7,8 @@ from harness import Row, main, regional_data, timed
 from sklearn.linear_model import ElasticNet
 
 from neuropvs.evaluation.folds import Fold
-from neuropvs.explain.selection import Draws, permutation_selection
+from neuropvs.explain.selection import permutation_selection
+from neuropvs.explain.selection_fits import Draws
 from neuropvs.runtime.threads import map_threads
 
 MIXTURE, PENALTY, RUNS, PERMUTATIONS = 0.5, 0.025, 100, 25

@@ -1,9 +1,10 @@
 """The elastic net with glmnet's parameters, and its tuning over the grid of Pat et al."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -20,23 +21,66 @@ PENALTIES = np.logspace(1, -10, 200)  # falling, so that ties go to the simpler 
 class ElasticNet(RegressorMixin, BaseEstimator):
     """Linear regression with the penalty and the standardisation of R's glmnet.
 
-    With each feature scaled to SD 1, it minimises
+    The penalty mixes the lasso's, which sets coefficients to zero, with ridge's, which shares weight among correlated
+    features. With each feature scaled to SD 1, the coefficients b minimise::
 
         RSS / (2 n) + penalty * (mixture * |b|_1 + (1 - mixture) * b'b / (2 SD(y)))
 
-    It holds a features-by-features matrix, so it suits regions. For vertices and voxels use `PVS`.
+    A parameter that is left out is tuned by cross-validation. The solver holds a features-by-features matrix, so it
+    suits regions. For vertices and voxels use `PVS`.
 
     Parameters
     ----------
-    mixture : from 0 (ridge) to 1 (lasso). If None, the best of 0, 0.1, ... 1 by cross-validated RMSE.
-    penalty : in the units of y. If None, the best of 200 values from 1e-10 to 10 times SD(y).
-    folds, seed : the number of folds for tuning, and the seed that deals rows into them.
+    mixture : float, optional
+        From 0 (ridge) to 1 (lasso). By default, the best of 0, 0.1, ... 1 by cross-validated RMSE.
+    penalty : float, optional
+        In the units of y. By default, the best of 200 values from 1e-10 to 10 times SD(y).
+    folds : int, default 10
+        The number of folds for tuning.
+    seed : int, default 0
+        Fixes how rows are dealt into those folds.
 
     Attributes
     ----------
-    coef_, intercept_ : in the units of X and y.
-    mixture_, penalty_ : the settings of the final fit.
-    curve_ : a row per candidate with its rmse and rmse_se, or None if nothing was tuned.
+    coef_ : ndarray of shape (n_features,)
+        In the units of X and y.
+    intercept_ : float
+        In the units of y.
+    mixture_, penalty_ : float
+        The settings of the final fit, whether given or tuned.
+    curve_ : DataFrame or None
+        A row for each candidate, with its `mixture`, `penalty`, mean held-out `rmse` and the standard error `rmse_se`.
+        None if nothing was tuned.
+    n_features_in_ : int
+        The number of features seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X was a DataFrame with text labels.
+
+    References
+    ----------
+    Zou H, Hastie T (2005). Regularization and variable selection via the elastic net. Journal of the Royal Statistical
+    Society B 67:301-320.
+
+    Friedman J, Hastie T, Tibshirani R (2010). Regularization paths for generalized linear models via coordinate
+    descent. Journal of Statistical Software 33(1):1-22.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neuropvs import ElasticNet
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 10))
+    >>> y = 2 * X[:, 3] + rng.normal(size=200)
+    >>> lasso = ElasticNet(mixture=1, penalty=0.3).fit(X, y)
+    >>> np.flatnonzero(lasso.coef_).tolist()
+    [3]
+
+    To tune the penalty with each pair of siblings kept in one fold:
+
+    >>> family = np.arange(200) // 2
+    >>> tuned = ElasticNet(mixture=0.5).fit(X, y, groups=family)
+    >>> tuned.curve_.shape
+    (200, 4)
     """
 
     def __init__(
@@ -47,28 +91,64 @@ class ElasticNet(RegressorMixin, BaseEstimator):
         self.folds = folds
         self.seed = seed
 
-    def fit(self, X: Any, y: Any, groups: Any = None, sites: Any = None) -> Self:
-        """In tuning, rows with one label in `groups` stay in one fold, and each fold has its share of every site."""
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None, sites: ArrayLike | None = None) -> Self:
+        """Tune whichever parameter was left out, and then fit all rows.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_rows, n_features)
+            The features, in any units.
+        y : array of shape (n_rows,)
+            The target.
+        groups : array of shape (n_rows,), optional
+            Each row's family. In tuning, a family stays in one fold.
+        sites : array of shape (n_rows,), optional
+            Each row's site. In tuning, each fold has its share of every site. The sites' effects are not removed.
+
+        Returns
+        -------
+        ElasticNet
+            This estimator, fitted.
+        """
         check_settings(self.mixture, self.penalty)
         check_inputs(X=X, y=y, groups=groups, sites=sites)
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        y = y.astype(np.float64)
-        mixtures = MIXTURES if self.mixture is None else np.array([self.mixture], dtype=float)
-        penalties = PENALTIES * y.std() if self.penalty is None else np.array([self.penalty], dtype=float)
-        self.curve_ = None
-        self.mixture_, self.penalty_ = float(mixtures[0]), float(penalties[0])
+        features, target = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        target = target.astype(np.float64)
+
+        self.curve_: pd.DataFrame | None = None
         if self.mixture is None or self.penalty is None:
-            folds = make_folds(len(y), self.folds, groups, sites, self.seed)
-            self.curve_ = tuning_curve(X, y, folds, mixtures, penalties)
-            self.mixture_, self.penalty_ = _best(self.curve_).values()
-        coef, intercept = Sums(X, y[:, None]).problem().fit(self.mixture_, self.penalty_)
-        self.coef_, self.intercept_ = coef[0], float(intercept[0])
+            mixtures = MIXTURES if self.mixture is None else np.array([self.mixture], dtype=float)
+            penalties = PENALTIES * target.std() if self.penalty is None else np.array([self.penalty], dtype=float)
+            folds = make_folds(len(target), self.folds, groups, sites, self.seed)
+            self.curve_ = tuning_curve(features, target, folds, mixtures, penalties)
+            self.mixture_, self.penalty_ = _best_settings(self.curve_)
+        else:
+            self.mixture_ = float(self.mixture)
+            self.penalty_ = float(self.penalty)
+
+        problem = Sums(features, target[:, None]).problem()
+        coef, intercept = problem.fit(self.mixture_, self.penalty_)
+        self.coef_ = coef[0]
+        self.intercept_ = float(intercept[0])
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict the target of new rows.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_rows, n_features)
+            The features, in the order and the units that `fit` saw.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            In the units of y.
+        """
         check_is_fitted(self)
         check_inputs(X=X)
-        return validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_ + self.intercept_
+        features = validate_data(self, X, dtype=np.float64, reset=False)
+        return features @ self.coef_ + self.intercept_
 
 
 def tune_elastic_net(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0) -> Tuned:
@@ -77,35 +157,41 @@ def tune_elastic_net(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Se
     `search` and `seed` are taken as by every tuner and change nothing: the full grid is fast and draws nothing.
     """
     curve = tuning_curve(X, y, folds, MIXTURES, PENALTIES)
-    settings = _best(curve)
-    return Tuned(ElasticNet(settings["mixture"], settings["penalty"]).fit(X, y), settings, curve)
+    mixture, penalty = _best_settings(curve)
+    model = ElasticNet(mixture, penalty).fit(X, y)
+    return Tuned(model, {"mixture": mixture, "penalty": penalty}, curve)
 
 
 def tuning_curve(
     X: np.ndarray, y: np.ndarray, folds: list[Fold], mixtures: np.ndarray, penalties: np.ndarray
 ) -> pd.DataFrame:
     """The mean over folds of the held-out RMSE, and its standard error, for each mixture and penalty."""
-    rmse = np.array(run_tasks(_fold_rmse, folds, Sums(X, y[:, None]), mixtures, penalties, label="Elastic net"))
+    sums = Sums(X, y[:, None])
+    rmse_by_fold = np.array(run_tasks(_fold_rmse, folds, sums, mixtures, penalties, label="Elastic net"))
     return pd.DataFrame(
         {
             "mixture": np.repeat(mixtures, len(penalties)),
             "penalty": np.tile(penalties, len(mixtures)),
-            "rmse": rmse.mean(axis=0),
-            "rmse_se": rmse.std(axis=0, ddof=1) / np.sqrt(len(folds)),
+            "rmse": rmse_by_fold.mean(axis=0),
+            "rmse_se": rmse_by_fold.std(axis=0, ddof=1) / np.sqrt(len(folds)),
         }
     )
 
 
 def _fold_rmse(fold: Fold, sums: Sums, mixtures: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    coef, intercept = sums.problem(fold.train).fit(mixtures[:, None], penalties, exact=False)
-    X, y = sums.X.raw[fold.test], sums.Y.raw[fold.test, 0]
+    """One fold's held-out RMSE, of shape (n_mixtures * n_penalties,) with the penalty varying fastest."""
+    problem = sums.problem(fold.train)
+    coef, intercept = problem.fit(mixtures[:, None], penalties, exact=False)
+    X_test = sums.X.raw[fold.test]
+    y_test = sums.Y.raw[fold.test, 0]
     rmse = []
-    for k in np.split(np.arange(len(coef)), len(mixtures)):  # a mixture at a time bounds the memory
-        errors = coef[k] @ X.T + intercept[k, None] - y
-        rmse.append(np.sqrt(np.vecdot(errors, errors) / len(y)))
+    for path in np.split(np.arange(len(coef)), len(mixtures)):  # a mixture at a time bounds the memory
+        errors = coef[path] @ X_test.T + intercept[path, None] - y_test
+        rmse.append(np.sqrt(np.vecdot(errors, errors) / len(y_test)))
     return np.concatenate(rmse)
 
 
-def _best(curve: pd.DataFrame) -> dict[str, float]:
-    row = curve.iloc[int(curve["rmse"].to_numpy().argmin())]
-    return {"mixture": float(row["mixture"]), "penalty": float(row["penalty"])}
+def _best_settings(curve: pd.DataFrame) -> tuple[float, float]:
+    """The mixture and the penalty of the first row with the lowest RMSE."""
+    best = curve.iloc[int(curve["rmse"].to_numpy().argmin())]
+    return float(best["mixture"]), float(best["penalty"])

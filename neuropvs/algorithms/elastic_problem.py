@@ -16,9 +16,12 @@ from neuropvs.algorithms.elastic_solver import solve
 from neuropvs.errors import UsageError
 from neuropvs.runtime.kernels import kernel
 
+LEAST_TRAINING_SHARE = 0.01  # of a column's sum of squares; below it, subtracting the other rows would lose digits
+RIDGE_STAND_IN = 0.001  # the mixture from which glmnet starts a ridge path
+
 
 def check_settings(mixture: float | None, penalty: float | None) -> None:
-    """None stands for a setting that is still to be tuned."""
+    """Refuse settings outside their ranges. None stands for a setting that is still to be tuned."""
     if mixture is not None and not (isinstance(mixture, Real) and 0 <= mixture <= 1):
         raise UsageError(f"mixture must be a number from 0 (ridge) to 1 (lasso), not {mixture!r}.")
     if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty < np.inf):
@@ -29,103 +32,133 @@ def check_settings(mixture: float | None, penalty: float | None) -> None:
 class Problem:
     """Standardised training rows, for one or more responses. A constant feature or response has an SD of 0."""
 
-    gram: np.ndarray  # (n_features, n_features) correlations
-    cross: np.ndarray  # (n_responses, n_features) correlations
-    x_mean: np.ndarray
+    gram: np.ndarray  # (n_features, n_features), the correlations between features
+    cross: np.ndarray  # (n_responses, n_features), the correlations of responses with features
+    x_mean: np.ndarray  # (n_features,)
     x_sd: np.ndarray
-    y_mean: np.ndarray
+    y_mean: np.ndarray  # (n_responses,)
     y_sd: np.ndarray
 
     def fit(
         self, mixtures: ArrayLike, penalties: ArrayLike, responses: ArrayLike = 0, exact: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Coefficients (n_fits, n_features) and intercepts in the data's units: a fit for each element of the
-        broadcast arguments. Unless `exact`, standardised coefficients are right to about 1e-6."""
-        mixture, penalty, response = (grid.ravel() for grid in np.broadcast_arrays(mixtures, penalties, responses))
+        """Fit an elastic net for each element of the broadcast arguments. `responses` holds the responses' numbers.
+
+        Returns coefficients (n_fits, n_features) and intercepts (n_fits,) in the units of X and Y. Unless `exact`, the
+        standardised coefficients are right to about 1e-6.
+        """
+        grids = np.broadcast_arrays(mixtures, penalties, responses)
+        mixture, penalty, response = (grid.ravel() for grid in grids)
         y_sd = self.y_sd[response]
-        scaled = penalty * _reciprocal(y_sd)
-        coef = solve(self.gram, self.cross[response], scaled * mixture, scaled * (1 - mixture), exact)
+        unitless_penalty = penalty * _reciprocal(y_sd)
+        l1 = unitless_penalty * mixture
+        l2 = unitless_penalty * (1 - mixture)
+        coef = solve(self.gram, self.cross[response], l1, l2, exact=exact)
         coef *= _reciprocal(self.x_sd)
         coef *= y_sd[:, None]
-        return coef, self.y_mean[response] - coef @ self.x_mean
+        intercept = self.y_mean[response] - coef @ self.x_mean
+        return coef, intercept
 
     def largest_penalty(self, mixture: float) -> np.ndarray:
         """Where glmnet starts each response's path: the least penalty that selects nothing, or a stand-in for ridge."""
-        return np.abs(self.cross).max(axis=1) * self.y_sd / max(mixture, 0.001)
+        return np.abs(self.cross).max(axis=1) * self.y_sd / max(mixture, RIDGE_STAND_IN)
 
 
 class Centred:
-    """Columns less their means."""
+    """A matrix as given (`raw`) and less its columns' means (`values`), with each column's `mean` and `squares`."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self.raw = values
-        self.values = np.subtract(
-            values, values[0], order="C", dtype=float
-        )  # so that a constant column becomes exactly 0
+    def __init__(self, raw: np.ndarray) -> None:
+        self.raw = raw
+        # The first row is taken off first, so that a constant column becomes exactly 0.
+        self.values = np.subtract(raw, raw[0], order="C", dtype=float)
         shift = self.values.mean(axis=0)
         self.values -= shift
-        self.mean, self.squares = values[0] + shift, np.einsum("ij,ij->j", self.values, self.values)
+        self.mean = raw[0] + shift
+        self.squares = np.einsum("ij,ij->j", self.values, self.values)
 
 
 class Sums:
     """The cross-products of X (n_rows, n_features) and Y (n_rows, n_responses). A fold's follow by subtraction."""
 
     def __init__(self, X: np.ndarray, Y: np.ndarray) -> None:
-        self.X, self.Y = Centred(X), Centred(Y)
-        self._xx, self._yx = self.X.values.T @ self.X.values, self.Y.values.T @ self.X.values
+        self.X = Centred(X)
+        self.Y = Centred(Y)
+        self._XtX = self.X.values.T @ self.X.values
+        self._YtX = self.Y.values.T @ self.X.values
 
     def with_responses(self, Y: np.ndarray) -> "Sums":
+        """The sums for the same features and other responses, without multiplying the features again."""
         other = copy(self)
         other.Y = Centred(Y)
-        other._yx = other.Y.values.T @ self.X.values
+        other._YtX = other.Y.values.T @ self.X.values
         return other
 
     def problem(self, train: np.ndarray | None = None) -> Problem:
         """The problem on the rows `train`, or on all rows."""
-        left_out = np.ones(len(self.X.values), dtype=bool)
-        left_out[slice(None) if train is None else train] = False
-        X, Y, n = self.X.values[left_out], self.Y.values[left_out], len(left_out) - np.count_nonzero(left_out)
-        (x_shift, x_squares), (y_shift, y_squares) = _moments(X, self.X.squares, n), _moments(Y, self.Y.squares, n)
-        if (x_squares < 0.01 * self.X.squares).any() or (y_squares < 0.01 * self.Y.squares).any():
-            # A column varies almost only in the rows left out, as a rare lesion does: subtraction would lose digits.
+        is_left_out = np.ones(len(self.X.values), dtype=bool)
+        is_left_out[slice(None) if train is None else train] = False
+        n_train = len(is_left_out) - np.count_nonzero(is_left_out)
+        X_left_out = self.X.values[is_left_out]
+        Y_left_out = self.Y.values[is_left_out]
+
+        x_shift, x_squares = _training_moments(X_left_out, self.X.squares, n_train)
+        y_shift, y_squares = _training_moments(Y_left_out, self.Y.squares, n_train)
+        x_loses_digits = x_squares < LEAST_TRAINING_SHARE * self.X.squares
+        y_loses_digits = y_squares < LEAST_TRAINING_SHARE * self.Y.squares
+        if x_loses_digits.any() or y_loses_digits.any():
+            # A column varies almost only in the rows left out, as a rare lesion does. Sum the training rows afresh.
             return Sums(self.X.raw[train], self.Y.raw[train]).problem()
-        x_sd, y_sd = np.sqrt(x_squares / n), np.sqrt(y_squares / n)
-        x = x_shift, _reciprocal(x_sd)
-        gram = _correlations(self._xx, X.T @ X, n, *x, *x)
-        cross = _correlations(self._yx, Y.T @ X, n, y_shift, _reciprocal(y_sd), *x)
+
+        x_sd = np.sqrt(x_squares / n_train)
+        y_sd = np.sqrt(y_squares / n_train)
+        x_scaling = (x_shift, _reciprocal(x_sd))
+        y_scaling = (y_shift, _reciprocal(y_sd))
+        gram = _training_correlations(self._XtX, X_left_out.T @ X_left_out, n_train, x_scaling, x_scaling)
+        cross = _training_correlations(self._YtX, Y_left_out.T @ X_left_out, n_train, y_scaling, x_scaling)
         np.fill_diagonal(gram, 1.0)
-        return Problem(gram, cross, self.X.mean + x_shift, x_sd, self.Y.mean + y_shift, y_sd)
+        return Problem(gram, cross, x_mean=self.X.mean + x_shift, x_sd=x_sd, y_mean=self.Y.mean + y_shift, y_sd=y_sd)
 
 
 @kernel
-def _moments(left_out: np.ndarray, squares: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the centred sum of squares of the `n` rows that remain."""
-    total, squares = np.zeros(len(squares)), squares.copy()
+def _training_moments(left_out: np.ndarray, all_squares: np.ndarray, n_train: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and centred sum of squares over the training rows.
+
+    `left_out` (n_left_out, n_columns) holds the other rows of a matrix whose columns sum to 0, and `all_squares`
+    (n_columns,) that whole matrix's sums of squares.
+    """
+    totals = np.zeros(len(all_squares))
+    squares = all_squares.copy()
     for row in left_out:
         for j in range(len(row)):
-            total[j] -= row[j]
+            totals[j] -= row[j]
             squares[j] -= row[j] ** 2
-    return total / n, squares - total**2 / n
+    return totals / n_train, squares - totals**2 / n_train
 
 
 @kernel
-def _correlations(
-    total: np.ndarray,
-    left_out: np.ndarray,
-    n: int,
-    row_mean: np.ndarray,
-    row_unit: np.ndarray,
-    column_mean: np.ndarray,
-    column_unit: np.ndarray,
+def _training_correlations(
+    all_products: np.ndarray,
+    left_out_products: np.ndarray,
+    n_train: int,
+    first_scaling: tuple[np.ndarray, np.ndarray],
+    second_scaling: tuple[np.ndarray, np.ndarray],
 ) -> np.ndarray:
-    """Of the `n` rows that remain. They take the place of `left_out`."""
-    share = 1 / n
-    for i in range(len(total)):
-        whole, part = total[i], left_out[i]
-        for j in range(len(whole)):
-            part[j] = ((whole[j] - part[j]) * share - row_mean[i] * column_mean[j]) * (row_unit[i] * column_unit[j])
-    return left_out
+    """Correlations over the training rows between two sets of columns. They overwrite `left_out_products`.
+
+    Both matrices of products have shape (n_first, n_second). A scaling is each column's training mean and 1 / SD.
+    """
+    first_mean, first_inverse_sd = first_scaling
+    second_mean, second_inverse_sd = second_scaling
+    inverse_n = 1 / n_train
+    for i in range(len(all_products)):
+        all_row = all_products[i]
+        left_out_row = left_out_products[i]
+        for j in range(len(all_row)):
+            covariance = (all_row[j] - left_out_row[j]) * inverse_n - first_mean[i] * second_mean[j]
+            left_out_row[j] = covariance * (first_inverse_sd[i] * second_inverse_sd[j])
+    return left_out_products
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:
+    """1 / values, and 0 for the SD of a constant."""
     return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

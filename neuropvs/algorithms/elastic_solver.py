@@ -1,10 +1,17 @@
-"""Many elastic nets that share one correlation matrix G. Problem k minimises
+"""Many elastic nets that share one correlation matrix. Problem k minimises
 
-    b'Gb / 2 - cross[k]'b + l1[k] |b|_1 + l2[k] b'b / 2
+    b'Gb / 2 - c[k]'b + l1[k] |b|_1 + l2[k] b'b / 2
 
-Correlated regions slow coordinate descent, so all problems go through ADMM together, one matrix product a step.
-Very sparse ones, and those that it does not solve quickly, are solved exactly by an active-set method.
+    G       `gram`, (n_features, n_features), the correlations between features
+    c       `cross`, (n_problems, n_features), the correlations of each problem's response with the features
+    l1, l2  (n_problems,), the lasso and ridge penalties
+
+Correlated regions slow coordinate descent, so all problems go through ADMM together, one matrix product a step (Boyd et
+al. 2011, section 6.4). Very sparse ones, and those that ADMM does not solve within its few steps, are solved exactly by
+an active-set method (Osborne, Presnell and Turlach 2000). If that reaches its limit, `solve` raises an error.
 """
+
+from math import ceil
 
 import numpy as np
 from scipy.linalg.lapack import dpocon, dpotrs, dtrtri
@@ -15,251 +22,337 @@ from neuropvs.runtime.kernels import kernel, simd_kernel
 SMALLEST_L2 = 1e-11  # keeps duplicate columns, and more columns than rows, solvable in double precision
 ADMM_STEPS = 48
 RELAXATION = np.float32(1.6)
-SHORTEST_STEP = 1e-6
-FLAT = 0.005
+SHORTEST_STEP = 1e-6  # ADMM has converged once its step is no longer than this
+FLAT = 0.005  # curvature below this share of rho makes that test unreliable
+SLIGHT_PENALTY = 0.05  # penalties below this share of the curvature leave the solution near least squares
 FEW_FEATURES = 30  # with no more candidates than this, the active-set method is faster alone
 BATCH = 256  # problems whose iterates stay in the processor's cache
+ACTIVE_SET_STEPS = 100  # for each feature
 
 
 def solve(gram: np.ndarray, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray, exact: bool) -> np.ndarray:
-    """Coefficients of shape (n_problems, n_features), like `cross`: exact, or else within about 1e-6.
+    """Coefficients of shape (n_problems, n_features): exact, or else within about 1e-6.
 
     It is fastest when neighbouring problems are alike, as along a path of falling penalties.
     """
     l2 = np.maximum(l2, SMALLEST_L2)
-    coef, solved = np.zeros_like(cross), l1 == 0
-    if solved.any():
-        coef[solved] = _ridge(gram, cross[solved], l2[solved])
-    dense = np.flatnonzero(~solved & (np.count_nonzero(np.abs(cross) > l1[:, None], axis=1) > FEW_FEATURES))
-    if len(dense):
-        splitting = _Splitting(gram)
-        for k in np.array_split(dense, -(-len(dense) // BATCH)):
-            coef[k], converged = splitting.iterate(cross[k], l1[k], l2[k])
-            solved[k] = converged & (not exact)
-    if not _finish(gram, cross, l1, l2, coef, solved):
+    coef = np.zeros_like(cross)
+
+    is_ridge = l1 == 0
+    if is_ridge.any():
+        coef[is_ridge] = _solve_ridge(gram, cross[is_ridge], l2[is_ridge])
+    is_solved = is_ridge.copy()
+
+    n_candidates = np.count_nonzero(np.abs(cross) > l1[:, None], axis=1)
+    dense_problems = np.flatnonzero(~is_ridge & (n_candidates > FEW_FEATURES))
+    if len(dense_problems):
+        admm = _Admm(gram)
+        for batch in np.array_split(dense_problems, ceil(len(dense_problems) / BATCH)):
+            coef[batch], converged = admm.iterate(cross[batch], l1[batch], l2[batch])
+            if not exact:  # An exact fit takes ADMM's result only as its start.
+                is_solved[batch] = converged
+
+    all_converged = _solve_remaining(gram, cross, l1, l2, coef, is_solved)
+    if not all_converged:
         raise DataError("The elastic net did not converge. Remove near-duplicate features, or use a larger penalty.")
     return coef
 
 
-class _Splitting:
-    """What ADMM needs of one correlation matrix."""
-
-    def __init__(self, gram: np.ndarray) -> None:
-        self.upper = np.linalg.cholesky(_shifted(gram, SMALLEST_L2)).T
-        self.curvature = dpocon(self.upper, 1.0)[0]  # near a lower bound on the smallest eigenvalue
-        self.rho = float(np.clip(np.exp(2 * np.log(self.upper.diagonal()).mean()), 0.1, 1))  # the typical eigenvalue
-        root = dtrtri(np.linalg.cholesky(_shifted(gram, self.rho)).T)[0]
-        self.inverse = root @ root.T
-        self.smoother = (self.rho * self.inverse).astype(np.float32)
-
-    def iterate(self, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The last iterates, and which of them are solutions."""
-        # Along a path every problem has the same response, so products with it are made once.
-        changes = np.r_[True, (cross[1:] != cross[:-1]).any(axis=1)]
-        responses, response = cross[changes], np.cumsum(changes) - 1
-        offset = (responses @ self.inverse).astype(np.float32)[response]
-        threshold, keep = (l1 / self.rho).astype(np.float32), (self.rho / (self.rho + l2)).astype(np.float32)
-        state, coef, converged = np.zeros_like(offset), np.zeros_like(offset), np.zeros(len(cross), dtype=bool)
-        if (slight := l1 + l2 < 0.05 * self.curvature).any():
-            least_squares = dpotrs(self.upper, responses.T)[0].T.astype(np.float32)[response[slight]]
-            coef[slight] = keep[slight, None] * least_squares
-            state[slight] = least_squares + threshold[slight, None] * np.sign(least_squares)
-        _admm(self.smoother, offset, threshold, keep, state, coef, converged)
-        # Where the objective is flat, a short step does not mean that the optimum is near.
-        return coef, converged & (self.curvature + l2 > FLAT * self.rho)
-
-
-def _shifted(gram: np.ndarray, shift: float) -> np.ndarray:
+def _plus_diagonal(gram: np.ndarray, shift: float) -> np.ndarray:
+    """G + shift * I."""
     shifted = gram.copy()
     shifted.flat[:: len(gram) + 1] += shift
     return shifted
 
 
-def _ridge(gram: np.ndarray, cross: np.ndarray, l2: np.ndarray) -> np.ndarray:
+def _solve_ridge(gram: np.ndarray, cross: np.ndarray, l2: np.ndarray) -> np.ndarray:
+    """(G + l2[k] I)^-1 c[k] for each problem k, from one factorisation."""
     if np.ptp(l2) == 0:
-        return np.linalg.solve(_shifted(gram, l2[0]), cross.T).T
-    values, vectors = np.linalg.eigh(gram)
-    return (cross @ vectors / (values + l2[:, None])) @ vectors.T
+        return np.linalg.solve(_plus_diagonal(gram, l2[0]), cross.T).T
+    eigenvalues, eigenvectors = np.linalg.eigh(gram)
+    rotated_coef = cross @ eigenvectors / (eigenvalues + l2[:, None])
+    return rotated_coef @ eigenvectors.T
+
+
+class _Admm:
+    """The alternating direction method of multipliers, with the factorisations that all problems share.
+
+    cholesky : the upper Cholesky factor of G
+    curvature : near a lower bound on the smallest eigenvalue of G
+    rho : the weight of the augmented Lagrangian's quadratic term
+    inverse : (G + rho I)^-1
+    smoother : rho times that, in single precision
+    """
+
+    def __init__(self, gram: np.ndarray) -> None:
+        self.cholesky = np.linalg.cholesky(_plus_diagonal(gram, SMALLEST_L2)).T
+        self.curvature, _ = dpocon(self.cholesky, 1.0)
+        typical_eigenvalue = np.exp(2 * np.log(self.cholesky.diagonal()).mean())  # their geometric mean
+        self.rho = float(np.clip(typical_eigenvalue, 0.1, 1))
+        shifted_cholesky = np.linalg.cholesky(_plus_diagonal(gram, self.rho)).T
+        inverse_root, _ = dtrtri(shifted_cholesky)
+        self.inverse = inverse_root @ inverse_root.T
+        self.smoother = (self.rho * self.inverse).astype(np.float32)
+
+    def iterate(self, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The last iterates (n_problems, n_features), and which of them are solutions."""
+        # Along a path every problem has the same response, so products with it are made once.
+        is_new_response = np.r_[True, (cross[1:] != cross[:-1]).any(axis=1)]
+        responses = cross[is_new_response]
+        response_of_problem = np.cumsum(is_new_response) - 1
+        offset = (responses @ self.inverse).astype(np.float32)[response_of_problem]
+        thresholds = (l1 / self.rho).astype(np.float32)
+        shrinkages = (self.rho / (self.rho + l2)).astype(np.float32)
+
+        unshrunk = np.zeros_like(offset)
+        coef = np.zeros_like(offset)
+        is_slight = l1 + l2 < SLIGHT_PENALTY * self.curvature
+        if is_slight.any():
+            by_response, _ = dpotrs(self.cholesky, responses.T)
+            least_squares = by_response.T.astype(np.float32)[response_of_problem[is_slight]]
+            coef[is_slight] = shrinkages[is_slight, None] * least_squares
+            unshrunk[is_slight] = least_squares + thresholds[is_slight, None] * np.sign(least_squares)
+
+        converged = np.zeros(len(cross), dtype=bool)
+        _admm_steps(self.smoother, offset, thresholds, shrinkages, unshrunk, coef, converged)
+        # Where the objective is flat, a short step does not mean that the optimum is near.
+        is_curved = self.curvature + l2 > FLAT * self.rho
+        return coef, converged & is_curved
 
 
 @simd_kernel
-def _admm(
+def _admm_steps(
     smoother: np.ndarray,
     offset: np.ndarray,
-    threshold: np.ndarray,
-    keep: np.ndarray,
-    state: np.ndarray,
+    thresholds: np.ndarray,
+    shrinkages: np.ndarray,
+    unshrunk: np.ndarray,
     coef: np.ndarray,
-    solved: np.ndarray,
+    converged: np.ndarray,
 ) -> None:
-    """Iterate in place, in single precision. `coef` is `state` shrunk; a solved problem leaves the batch."""
+    """Take up to ADMM_STEPS over-relaxed steps in single precision, changing the last three arguments in place.
+
+    With z a problem's `coef` and v its `unshrunk` (z plus the scaled multiplier), a step is
+
+        x = (2 z - v) @ smoother + offset          the least-squares part
+        v = v + RELAXATION * (x - z)
+        z = shrinkage * soft_threshold(v)          the penalty's part
+
+    smoother : (n_features, n_features)
+    offset, unshrunk, coef : (n_problems, n_features). `offset` is (G + rho I)^-1 c.
+    thresholds, shrinkages, converged : (n_problems,). A problem leaves the batch once it is marked as converged.
+    """
     n_open, n_features = offset.shape
-    problems = np.arange(n_open)
-    reflected, smoothed = coef + coef - state, np.empty_like(offset)
+    problem_in_slot = np.arange(n_open)
+    reflected = coef + coef - unshrunk  # by slot, as is `smoothed`
+    smoothed = np.empty_like(offset)
     for _ in range(ADMM_STEPS):
         np.dot(reflected[:n_open], smoother, smoothed[:n_open])
-        kept = 0
+        n_still_open = 0
         for slot in range(n_open):
-            k = problems[slot]
-            cut, shrink, length = threshold[k], keep[k], np.float32(0)
+            k = problem_in_slot[slot]
+            threshold = thresholds[k]
+            shrinkage = shrinkages[k]
+            squared_length = np.float32(0)
             for j in range(n_features):
                 step = smoothed[slot, j] + offset[k, j] - coef[k, j]
-                length += step * step
-                moved = state[k, j] + RELAXATION * step
-                shrunk = shrink * (moved - min(max(moved, -cut), cut))
-                state[k, j], coef[k, j], reflected[kept, j] = moved, shrunk, shrunk + shrunk - moved
-            if length <= SHORTEST_STEP**2:
-                solved[k] = True
+                squared_length += step * step
+                v = unshrunk[k, j] + RELAXATION * step
+                z = shrinkage * (v - min(max(v, -threshold), threshold))
+                unshrunk[k, j] = v
+                coef[k, j] = z
+                reflected[n_still_open, j] = z + z - v
+            if squared_length <= SHORTEST_STEP**2:
+                converged[k] = True
             else:
-                problems[kept] = k
-                kept += 1
-        n_open = kept
+                problem_in_slot[n_still_open] = k
+                n_still_open += 1
+        n_open = n_still_open
         if n_open == 0:
             break
 
 
 @kernel
-def _finish(
-    gram: np.ndarray, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray, coef: np.ndarray, solved: np.ndarray
+def _solve_remaining(
+    gram: np.ndarray, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray, coef: np.ndarray, is_solved: np.ndarray
 ) -> bool:
-    """Solve the open problems in place, each from its own iterate or its neighbour's solution, whichever is better."""
-    factor, descent = np.empty(gram.shape), np.empty(len(gram))
+    """Solve the open problems in place in `coef`, and return whether all converged.
+
+    Each starts from its own iterate or from the solution of the problem before, whichever is better.
+    """
+    L = np.empty(gram.shape)
+    descent = np.empty(len(gram))
     for k in range(len(cross)):
-        if solved[k]:
+        if is_solved[k]:
             continue
         if k > 0:
-            own = _objective(gram, cross[k], l1[k], l2[k], coef[k], descent)
-            if _objective(gram, cross[k], l1[k], l2[k], coef[k - 1], descent) < own:
+            at_iterate = _objective(gram, cross[k], l1[k], l2[k], coef[k], descent)
+            at_neighbour = _objective(gram, cross[k], l1[k], l2[k], coef[k - 1], descent)
+            if at_neighbour < at_iterate:
                 for j in range(len(gram)):
                     coef[k, j] = coef[k - 1, j]
-        if not _active_set(gram, cross[k], l1[k], l2[k], coef[k], factor, descent):
+        converged = _active_set(gram, cross[k], l1[k], l2[k], coef[k], L, descent)
+        if not converged:
             return False
     return True
 
 
 @simd_kernel
-def _descent(gram: np.ndarray, cross: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """cross - G b, skipping the zeros of b."""
+def _fill_descent(gram: np.ndarray, cross: np.ndarray, b: np.ndarray, descent: np.ndarray) -> None:
+    """Set `descent` to c - Gb, the negative gradient of the least-squares part, skipping the zeros of b."""
     for j in range(len(b)):
-        out[j] = cross[j]
+        descent[j] = cross[j]
     for i in range(len(b)):
-        weight, row = b[i], gram[i]
+        weight = b[i]
+        row = gram[i]
         if weight != 0:
             for j in range(len(b)):
-                out[j] -= weight * row[j]
+                descent[j] -= weight * row[j]
 
 
 @simd_kernel
-def _objective(gram: np.ndarray, cross: np.ndarray, l1: float, l2: float, b: np.ndarray, work: np.ndarray) -> float:
-    _descent(gram, cross, b, work)
+def _objective(gram: np.ndarray, cross: np.ndarray, l1: float, l2: float, b: np.ndarray, descent: np.ndarray) -> float:
+    """One problem's objective at b (n_features,). `descent` is overwritten."""
+    _fill_descent(gram, cross, b, descent)
     total = 0.0
     for j in range(len(b)):
-        total += l1 * abs(b[j]) + 0.5 * b[j] * (l2 * b[j] - cross[j] - work[j])
+        total += l1 * abs(b[j]) + 0.5 * b[j] * (l2 * b[j] - cross[j] - descent[j])
     return total
 
 
 @kernel
 def _active_set(
-    gram: np.ndarray, cross: np.ndarray, l1: float, l2: float, b: np.ndarray, factor: np.ndarray, descent: np.ndarray
+    gram: np.ndarray, cross: np.ndarray, l1: float, l2: float, b: np.ndarray, L: np.ndarray, descent: np.ndarray
 ) -> bool:
-    """Move to the optimum for the present signs, dropping a feature that reaches zero on the way; then admit the
-    feature that most breaks the optimality conditions. `factor` follows as the active features' Cholesky factor."""
+    """Minimise one problem's objective exactly, changing b (n_features,) in place. Returns whether it converged.
+
+    With the signs of the active (non-zero) features fixed, the optimum solves (G + l2 I) b = c - l1 sign(b) among them.
+    Move towards it, dropping a feature that reaches zero on the way. Once there, admit the feature that most breaks
+    the optimality condition |c - Gb| <= l1, or stop if none does.
+
+    L (n_features, n_features) and `descent` (n_features,) are work space. The leading block of L is kept as the lower
+    Cholesky factor of G + l2 I among the active features.
+    """
     n_features = len(b)
-    active, sign, goal = np.empty(n_features, np.int64), np.zeros(n_features), np.empty(n_features)
-    size = 0
+    active = np.empty(n_features, np.int64)
+    sign = np.zeros(n_features)
+    optimum = np.empty(n_features)  # in the order of `active`
+    n_active = 0
     for j in range(n_features):
         if b[j] != 0:
-            active[size], sign[j] = j, np.sign(b[j])
-            size += 1
-    _factorise(gram, l2, active, size, factor)
-    for _ in range(100 * n_features):
-        for i in range(size):
-            goal[i] = cross[active[i]] - l1 * sign[active[i]]
-        _forward(factor, size, goal)
-        _backward(factor, size, goal)
-        share, leaving = 1.0, -1
-        for i in range(size):
+            active[n_active] = j
+            sign[j] = np.sign(b[j])
+            n_active += 1
+    _cholesky_factorise(gram, l2, active, n_active, L)
+
+    for _ in range(ACTIVE_SET_STEPS * n_features):
+        for i in range(n_active):
+            optimum[i] = cross[active[i]] - l1 * sign[active[i]]
+        _forward_substitute(L, n_active, optimum)
+        _back_substitute(L, n_active, optimum)
+
+        # Go only as far as the first change of sign.
+        step_length = 1.0
+        leaving = -1
+        for i in range(n_active):
             j = active[i]
-            if goal[i] * sign[j] < 0 and b[j] / (b[j] - goal[i]) <= share:
-                share, leaving = b[j] / (b[j] - goal[i]), i
-        if leaving >= 0 and leaving == size - 1 and b[active[leaving]] == 0:
+            if optimum[i] * sign[j] < 0:
+                zero_crossing = b[j] / (b[j] - optimum[i])
+                if zero_crossing <= step_length:
+                    step_length = zero_crossing
+                    leaving = i
+        if leaving >= 0 and leaving == n_active - 1 and b[active[leaving]] == 0:
             return True  # only rounding makes the feature just admitted turn back
-        for i in range(size):
-            b[active[i]] += share * (goal[i] - b[active[i]])
+        for i in range(n_active):
+            b[active[i]] += step_length * (optimum[i] - b[active[i]])
         if leaving >= 0:
-            b[active[leaving]] = sign[active[leaving]] = 0.0
-            _drop(factor, active, size, leaving)
-            size -= 1
+            b[active[leaving]] = 0.0
+            sign[active[leaving]] = 0.0
+            _cholesky_delete(L, active, n_active, leaving)
+            n_active -= 1
             continue
-        _descent(gram, cross, b, descent)
-        worst, entering = l1 + 1e-14, -1
+
+        _fill_descent(gram, cross, b, descent)
+        steepest = l1 + 1e-14
+        entering = -1
         for j in range(n_features):
-            if sign[j] == 0 and abs(descent[j]) > worst:
-                worst, entering = abs(descent[j]), j
+            if sign[j] == 0 and abs(descent[j]) > steepest:
+                steepest = abs(descent[j])
+                entering = j
         if entering < 0:
             return True
-        active[size], sign[entering] = entering, np.sign(descent[entering])
-        _admit(gram, l2, active, size, factor)
-        size += 1
+        active[n_active] = entering
+        sign[entering] = np.sign(descent[entering])
+        _cholesky_append(gram, l2, active, n_active, L)
+        n_active += 1
     return False
 
 
 @kernel
-def _factorise(gram: np.ndarray, l2: float, active: np.ndarray, size: int, factor: np.ndarray) -> None:
-    block = np.empty((size, size))
-    for i in range(size):
-        for j in range(size):
+def _cholesky_factorise(gram: np.ndarray, l2: float, active: np.ndarray, n_active: int, L: np.ndarray) -> None:
+    """Set the leading block of L to the lower Cholesky factor of G + l2 I among the features `active[:n_active]`."""
+    block = np.empty((n_active, n_active))
+    for i in range(n_active):
+        for j in range(n_active):
             block[i, j] = gram[active[i], active[j]]
         block[i, i] += l2
     lower = np.linalg.cholesky(block)
-    for i in range(size):
+    for i in range(n_active):
         for j in range(i + 1):
-            factor[i, j] = lower[i, j]
+            L[i, j] = lower[i, j]
 
 
 @kernel
-def _admit(gram: np.ndarray, l2: float, active: np.ndarray, size: int, factor: np.ndarray) -> None:
-    """Extend the factor by the feature `active[size]`."""
-    row, entering = factor[size], active[size]
-    for i in range(size):
-        row[i] = gram[entering, active[i]]
-    _forward(factor, size, row)
+def _cholesky_append(gram: np.ndarray, l2: float, active: np.ndarray, n_active: int, L: np.ndarray) -> None:
+    """Extend the factor L by a row, for the feature `active[n_active]`."""
+    new_row = L[n_active]
+    entering = active[n_active]
+    for i in range(n_active):
+        new_row[i] = gram[entering, active[i]]
+    _forward_substitute(L, n_active, new_row)
     pivot = gram[entering, entering] + l2
-    for i in range(size):
-        pivot -= row[i] ** 2
-    row[size] = np.sqrt(max(pivot, l2))
+    for i in range(n_active):
+        pivot -= new_row[i] ** 2
+    new_row[n_active] = np.sqrt(max(pivot, l2))
 
 
 @kernel
-def _drop(factor: np.ndarray, active: np.ndarray, size: int, leaving: int) -> None:
-    """Delete one row of the factor, and make it triangular again by Givens rotations."""
-    cosine, sine = np.empty(size), np.empty(size)
-    for i in range(leaving, size - 1):
+def _cholesky_delete(L: np.ndarray, active: np.ndarray, n_active: int, leaving: int) -> None:
+    """Delete position `leaving` from `active` and from L, and make L triangular again by Givens rotations."""
+    cosine = np.empty(n_active)
+    sine = np.empty(n_active)
+    for i in range(leaving, n_active - 1):
         active[i] = active[i + 1]
-        old, new = factor[i + 1], factor[i]
+        old_row = L[i + 1]
+        new_row = L[i]
         for j in range(leaving):
-            new[j] = old[j]
-        carried = old[leaving]
+            new_row[j] = old_row[j]
+        carried = old_row[leaving]
         for j in range(leaving, i):
-            new[j] = cosine[j] * carried + sine[j] * old[j + 1]
-            carried = cosine[j] * old[j + 1] - sine[j] * carried
-        new[i] = np.sqrt(carried**2 + old[i + 1] ** 2)
-        cosine[i], sine[i] = carried / new[i], old[i + 1] / new[i]
+            new_row[j] = cosine[j] * carried + sine[j] * old_row[j + 1]
+            carried = cosine[j] * old_row[j + 1] - sine[j] * carried
+        new_row[i] = np.sqrt(carried**2 + old_row[i + 1] ** 2)
+        cosine[i] = carried / new_row[i]
+        sine[i] = old_row[i + 1] / new_row[i]
 
 
 @simd_kernel
-def _forward(factor: np.ndarray, size: int, x: np.ndarray) -> None:
+def _forward_substitute(L: np.ndarray, size: int, x: np.ndarray) -> None:
+    """Replace the first `size` values of x by L^-1 x."""
     for i in range(size):
-        row, total = factor[i], 0.0
+        row = L[i]
+        total = 0.0
         for j in range(i):
             total += row[j] * x[j]
         x[i] = (x[i] - total) / row[i]
 
 
 @simd_kernel
-def _backward(factor: np.ndarray, size: int, x: np.ndarray) -> None:
+def _back_substitute(L: np.ndarray, size: int, x: np.ndarray) -> None:
+    """Replace the first `size` values of x by L'^-1 x."""
     for i in range(size - 1, -1, -1):
-        row = factor[i]
-        value = x[i] = x[i] / row[i]
+        row = L[i]
+        solution = x[i] / row[i]
+        x[i] = solution
         for j in range(i):
-            x[j] -= value * row[j]
+            x[j] -= solution * row[j]

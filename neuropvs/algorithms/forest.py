@@ -1,22 +1,22 @@
 """Random forests with ranger's mtry and min_n, and their tuning."""
 
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
 
 from neuropvs.algorithms.fitted import Search, Tuned
 from neuropvs.algorithms.forest_trees import Binned, Growth, Tree, bin_features, grow_tree
-from neuropvs.algorithms.models import TreeEnsemble
+from neuropvs.algorithms.models import Nodes, TreeEnsemble
 from neuropvs.algorithms.search import (
     DECIDING_ROWS,
-    FOREST_MIN_N,
     N_TREES,
-    NEAR_EQUAL,
-    checked,
-    conclude,
+    check_tuning_inputs,
+    forest_node_sizes,
     leading_folds,
+    near_best,
     score_table,
+    tuning_result,
 )
 from neuropvs.evaluation.folds import Fold
 from neuropvs.runtime.kernels import kernel
@@ -24,98 +24,164 @@ from neuropvs.runtime.tasks import run_tasks
 
 TREES_PER_TASK = 20
 TREE_PREDICTIONS = 360_000  # held-out rows times trees for each mtry, which sets the noise in its score
-
-
-def _bootstrap_tree(data: Binned, y: np.ndarray, rows: np.ndarray, growth: Growth, rng: np.random.Generator) -> Tree:
-    weights = np.bincount(rows[rng.integers(len(rows), size=len(rows))], minlength=len(y))
-    return grow_tree(data, y, weights, growth, rng.integers(2**64, dtype=np.uint64))
-
-
-def _grow_batch(batch: range, data: Binned, y: np.ndarray, growth: Growth, seed: int) -> list[Tree]:
-    rows = np.arange(len(y))
-    trees = (_bootstrap_tree(data, y, rows, growth, np.random.default_rng([seed, tree])) for tree in batch)
-    return [Tree(*map(np.copy, tree)) for tree in trees]  # frees the room reserved for the largest possible tree
-
-
-def fit_forest(X: np.ndarray, y: np.ndarray, mtry: int, min_n: int, seed: int, n_trees: int = N_TREES) -> TreeEnsemble:
-    """Nodes of `min_n` or fewer rows, counting bootstrap duplicates, are not split."""
-    batches = [range(n_trees)[start : start + TREES_PER_TASK] for start in range(0, n_trees, TREES_PER_TASK)]
-    shared = bin_features(X), y - y.mean(), Growth(mtry, min_n), seed
-    trees = [tree for batch in run_tasks(_grow_batch, batches, *shared, label="Random forest") for tree in batch]
-    sizes = [len(tree.feature) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-    feature, threshold, left, value, _ = map(np.concatenate, zip(*trees, strict=True))
-    left = np.where(feature < 0, -1, left + np.repeat(roots, sizes))
-    right = np.where(feature < 0, -1, left + 1)
-    return TreeEnsemble(roots, feature, threshold, left, right, value / n_trees, float(y.mean()))
-
-
-@kernel
-def _add_cut_back(tree: Tree, X: np.ndarray, level_of: np.ndarray, steps: np.ndarray) -> None:
-    """Add the tree's predictions and their squares for every min_n, as steps down from the largest min_n."""
-    feature, threshold, left, value, weight = tree
-    for row in range(len(X)):
-        node, level, previous = 0, 0, 0.0
-        while True:
-            steps[row, level, 0] += value[node] - previous
-            steps[row, level, 1] += value[node] ** 2 - previous**2
-            if feature[node] < 0:
-                break
-            previous, level = value[node], level_of[weight[node]]
-            node = left[node] + (X[row, feature[node]] > threshold[node])
-
-
-def _fold_errors(
-    item: tuple[int, int], data: Binned, y: np.ndarray, folds: list[Fold], sizes: np.ndarray, n_trees: int, seed: int
-) -> np.ndarray:
-    """The RMSE that a forest of N_TREES would have at each min_n of the descending `sizes`."""
-    mtry, number = item
-    train, test = folds[number]
-    rng, held_out = np.random.default_rng([seed, number, n_trees]), data.values[test]
-    level_of = np.searchsorted(-sizes, -np.arange(len(train) + 1), side="right")  # the first min_n that splits a node
-    steps = np.zeros((len(test), len(sizes) + 1, 2))
-    for _ in range(n_trees):
-        _add_cut_back(_bootstrap_tree(data, y, train, Growth(mtry, int(sizes[-1])), rng), held_out, level_of, steps)
-    mean, mean_square = np.cumsum(steps[:, :-1], axis=1).T / n_trees
-    # A forest's squared error exceeds an endless one's by the variance between trees over their number.
-    excess = (mean_square - mean**2) * n_trees / (n_trees - 1) * (1 / n_trees - 1 / N_TREES)
-    return np.sqrt(np.maximum(((mean - y[test]) ** 2 - excess).mean(axis=1), 0))
-
-
-def score_forests(
-    data: Binned, y: np.ndarray, folds: list[Fold], mtrys: list[int], sizes: np.ndarray, n_trees: int, seed: int
-) -> pd.DataFrame:
-    items = product(mtrys, range(len(folds)))
-    errors = run_tasks(_fold_errors, items, data, y - y.mean(), folds, sizes, n_trees, seed, label="Tuning the forest")
-    by_fold = np.reshape(errors, (len(mtrys), len(folds), -1)).swapaxes(0, 1).reshape(len(folds), -1)
-    return score_table({"mtry": np.repeat(mtrys, len(sizes)), "min_n": np.tile(sizes, len(mtrys))}, by_fold)
-
-
-def _whole_numbers(low: int, high: int, ratio: float) -> np.ndarray:
-    """From `high` down to `low`, in steps of about `ratio`."""
-    count = int(np.ceil(np.log(high / low) / np.log(ratio))) + 1
-    return np.unique(np.geomspace(low, high, count).round().astype(int))[::-1]
+FEWEST_SCORING_TREES = 20
+MTRY_RATIO = 2.2  # between the fast search's neighbouring values
+MIN_N_RATIO = 1.25
 
 
 def tune_forest(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0) -> Tuned:
     """Choose mtry and min_n by cross-validated RMSE, and grow 500 trees on all rows."""
-    X, y = checked(X, y, folds, search)
-    data, (n_rows, n_features) = bin_features(X), X.shape
-    smallest, largest = FOREST_MIN_N[0], int(np.clip(n_rows, *FOREST_MIN_N))
+    X, y = check_tuning_inputs(X, y, folds, search)
+    binned = bin_features(X)
+    n_rows, n_features = X.shape
+    node_sizes = forest_node_sizes(n_rows)
+
     if search == "paper":
-        sizes = np.arange(largest, smallest - 1, -1)
-        table = score_forests(data, y, folds, list(range(1, n_features + 1)), sizes, N_TREES, seed)
-        best = table.loc[table.rmse.idxmin()]
+        mtrys = list(range(1, n_features + 1))
+        table = score_forests(binned, y, folds, mtrys, node_sizes, n_trees=N_TREES, seed=seed)
+        best = table.loc[table["rmse"].idxmin()]
     else:
-        folds, sizes = leading_folds(folds, DECIDING_ROWS), _whole_numbers(smallest, largest, 1.25)
-        mtrys = _whole_numbers(1, n_features, 2.2).tolist()
-        n_trees = int(np.clip(TREE_PREDICTIONS // sum(len(fold.test) for fold in folds), 20, N_TREES // 2))
-        table = score_forests(data, y, folds, mtrys, sizes, n_trees, seed)
-        # The luck of the trees differs between mtrys, while the true error varies smoothly.
-        surface = np.pad(table.rmse.to_numpy().reshape(len(mtrys), -1), [(1, 1), (0, 0)], mode="edge")
-        smooth = table.assign(rmse=(surface[:-2] + 2 * surface[1:-1] + surface[2:]).ravel() / 4)
-        # Explaining a forest costs in proportion to its leaves.
-        near = smooth[smooth.rmse <= NEAR_EQUAL * smooth.rmse.min()]
-        best = near.sort_values(["min_n", "rmse"], ascending=[False, True]).iloc[0]
-    mtry, min_n = int(best.mtry), int(best.min_n)
-    return conclude(fit_forest(X, y, mtry, min_n, seed), [table], {"mtry": mtry, "min_n": min_n})
+        folds = leading_folds(folds, DECIDING_ROWS)
+        mtrys = _geometric_integers(1, n_features, MTRY_RATIO).tolist()
+        node_sizes = _geometric_integers(node_sizes.min(), node_sizes.max(), MIN_N_RATIO)
+        n_held_out = sum(len(fold.test) for fold in folds)
+        n_trees = int(np.clip(TREE_PREDICTIONS // n_held_out, FEWEST_SCORING_TREES, N_TREES // 2))
+        table = score_forests(binned, y, folds, mtrys, node_sizes, n_trees=n_trees, seed=seed)
+        finalists = near_best(_smoothed_over_mtry(table, len(mtrys)))
+        # The largest nodes win, since explaining a forest costs in proportion to its leaves.
+        best = finalists.sort_values(["min_n", "rmse"], ascending=[False, True]).iloc[0]
+
+    mtry = int(best["mtry"])
+    min_n = int(best["min_n"])
+    forest = fit_forest(X, y, mtry, min_n, seed)
+    return tuning_result(forest, [table], {"mtry": mtry, "min_n": min_n})
+
+
+def _geometric_integers(low: int, high: int, ratio: float) -> np.ndarray:
+    """Whole numbers from `high` down to `low`, in steps of about `ratio`."""
+    count = int(np.ceil(np.log(high / low) / np.log(ratio))) + 1
+    rounded = np.geomspace(low, high, count).round().astype(int)
+    return np.unique(rounded)[::-1]
+
+
+def _smoothed_over_mtry(table: pd.DataFrame, n_mtrys: int) -> pd.DataFrame:
+    """The table with each RMSE averaged with those of the neighbouring mtrys, with weights 1, 2 and 1.
+
+    The luck of the trees differs between mtrys, while the true error varies smoothly.
+    """
+    rmse = table["rmse"].to_numpy().reshape(n_mtrys, -1)
+    padded = np.pad(rmse, [(1, 1), (0, 0)], mode="edge")
+    smoothed = (padded[:-2] + 2 * rmse + padded[2:]) / 4
+    return table.assign(rmse=smoothed.ravel())
+
+
+def fit_forest(X: np.ndarray, y: np.ndarray, mtry: int, min_n: int, seed: int, n_trees: int = N_TREES) -> TreeEnsemble:
+    """Breiman's (2001) forest: the mean of trees on bootstrap samples, which try `mtry` random features at each node.
+
+    Nodes of `min_n` or fewer rows, counting bootstrap duplicates, are not split.
+    """
+    binned = bin_features(X)
+    centred = y - y.mean()
+    batches = [range(start, min(start + TREES_PER_TASK, n_trees)) for start in range(0, n_trees, TREES_PER_TASK)]
+    trees_by_batch = run_tasks(_grow_batch, batches, binned, centred, Growth(mtry, min_n), seed, label="Random forest")
+    trees = [
+        Nodes(tree.feature, tree.threshold, left=tree.left, right=tree.left + 1, value=tree.value / n_trees)
+        for tree in chain.from_iterable(trees_by_batch)
+    ]
+    return TreeEnsemble.join(trees, intercept=float(y.mean()))
+
+
+def _grow_batch(tree_numbers: range, binned: Binned, y: np.ndarray, growth: Growth, seed: int) -> list[Tree]:
+    """Some of a forest's trees. Each has its own random stream, so batching changes nothing."""
+    all_rows = np.arange(len(y))
+    trees = []
+    for number in tree_numbers:
+        rng = np.random.default_rng([seed, number])
+        tree = _bootstrap_tree(binned, y, all_rows, growth, rng)
+        trees.append(Tree(*map(np.copy, tree)))  # frees the room reserved for the largest possible tree
+    return trees
+
+
+def _bootstrap_tree(binned: Binned, y: np.ndarray, rows: np.ndarray, growth: Growth, rng: np.random.Generator) -> Tree:
+    """A tree on a bootstrap sample of `rows`."""
+    sample = rows[rng.integers(len(rows), size=len(rows))]
+    times_drawn = np.bincount(sample, minlength=len(y))
+    key = rng.integers(2**64, dtype=np.uint64)
+    return grow_tree(binned, y, times_drawn, growth, key)
+
+
+def score_forests(
+    binned: Binned,
+    y: np.ndarray,
+    folds: list[Fold],
+    mtrys: list[int],
+    node_sizes: np.ndarray,
+    n_trees: int,
+    seed: int,
+) -> pd.DataFrame:
+    """A row of the tuning curve for each mtry and each min_n of the descending `node_sizes`, from `n_trees` a fold."""
+    tasks = product(mtrys, range(len(folds)))
+    centred = y - y.mean()
+    by_task = run_tasks(_fold_rmse, tasks, binned, centred, folds, node_sizes, n_trees, seed, label="Tuning the forest")
+    by_mtry = np.reshape(by_task, (len(mtrys), len(folds), len(node_sizes)))
+    by_fold = by_mtry.swapaxes(0, 1).reshape(len(folds), -1)
+    settings = {"mtry": np.repeat(mtrys, len(node_sizes)), "min_n": np.tile(node_sizes, len(mtrys))}
+    return score_table(settings, by_fold)
+
+
+def _fold_rmse(
+    task: tuple[int, int],
+    binned: Binned,
+    y: np.ndarray,
+    folds: list[Fold],
+    node_sizes: np.ndarray,
+    n_trees: int,
+    seed: int,
+) -> np.ndarray:
+    """For one mtry and fold, the RMSE that a forest of N_TREES would have at each of the descending `node_sizes`.
+
+    Trees are grown for the smallest min_n only, and cut back for the others.
+    """
+    mtry, fold_number = task
+    train, test = folds[fold_number]
+    rng = np.random.default_rng([seed, fold_number, n_trees])
+    growth = Growth(mtry, min_n=int(node_sizes[-1]))
+    X_test = binned.values[test]
+
+    node_weights = np.arange(len(train) + 1)
+    first_splitting = np.searchsorted(-node_sizes, -node_weights, side="right")
+    increments = np.zeros((len(test), len(node_sizes) + 1, 2))
+    for _ in range(n_trees):
+        tree = _bootstrap_tree(binned, y, train, growth, rng)
+        _add_cut_back_predictions(tree, X_test, first_splitting, increments)
+    sums = np.cumsum(increments[:, :-1], axis=1)
+    mean, mean_square = sums.T / n_trees  # over trees, each (n_sizes, n_test)
+
+    # A forest's squared error exceeds an endless one's by the variance between trees over their number.
+    variance = (mean_square - mean**2) * n_trees / (n_trees - 1)
+    excess = variance * (1 / n_trees - 1 / N_TREES)
+    squared_errors = (mean - y[test]) ** 2 - excess
+    return np.sqrt(np.maximum(squared_errors.mean(axis=1), 0))
+
+
+@kernel
+def _add_cut_back_predictions(tree: Tree, X: np.ndarray, first_splitting: np.ndarray, increments: np.ndarray) -> None:
+    """Add a tree's predictions for X (n_rows, n_features), and their squares, at every min_n at once.
+
+    first_splitting : for each weight that a node can have, the position of the first min_n that splits it
+    increments : (n_rows, n_sizes + 1, 2), the change in the prediction and in its square from one min_n to the next
+    """
+    feature, threshold, left, value, weight = tree
+    for row in range(len(X)):
+        node = 0
+        reached_from = 0  # the position of the first min_n at which the node exists
+        parent_value = 0.0
+        while True:
+            increments[row, reached_from, 0] += value[node] - parent_value
+            increments[row, reached_from, 1] += value[node] ** 2 - parent_value**2
+            if feature[node] < 0:
+                break
+            parent_value = value[node]
+            reached_from = first_splitting[weight[node]]
+            goes_right = X[row, feature[node]] > threshold[node]
+            node = left[node] + goes_right

@@ -1,12 +1,13 @@
 """Ordinary least squares on all regions at once and on each alone, with tests that respect families."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
+from neuropvs.algorithms.cluster_robust import cluster_robust_variance
 from neuropvs.association import associate, bonferroni
 from neuropvs.association.studentised import as_t
 from neuropvs.evaluation.folds import family_membership, label_codes
@@ -17,7 +18,7 @@ RANK_TOLERANCE = 1e-7  # of the largest singular value
 
 @dataclass(frozen=True)
 class MultipleRegression:
-    """Arrays have a value per feature. A constant feature has coefficient 0 and NaN statistics."""
+    """One regression on all features. Arrays have a value for each; a constant one has coefficient 0 and NaN tests."""
 
     coef_: np.ndarray
     intercept_: float
@@ -26,16 +27,17 @@ class MultipleRegression:
     df: np.ndarray
     p: np.ndarray  # of t, and uncorrected
     p_bonferroni: np.ndarray  # it also holds when variances differ, or the data are skewed
-    vif: np.ndarray
+    vif: np.ndarray  # variance inflation factors
     problem: str | None = None  # why every statistic is NaN and the fit is the minimum-norm one
 
     def predict(self, X: np.ndarray) -> np.ndarray:
+        """Predictions of shape (n_rows,)."""
         return np.asarray(X, dtype=float) @ self.coef_ + self.intercept_
 
 
 @dataclass(frozen=True)
 class SimpleRegressions:
-    """A model per feature. A constant feature has slope 0 and NaN statistics, and counts as no test."""
+    """A regression on each feature. A constant feature has slope 0 and NaN statistics, and counts as no test."""
 
     slope: np.ndarray
     intercept: np.ndarray
@@ -50,104 +52,126 @@ class SimpleRegressions:
         return np.asarray(X, dtype=float) * self.slope + self.intercept
 
 
-def fit_ols(X: np.ndarray, y: np.ndarray, groups: Any = None, n_covariates: int = 0) -> MultipleRegression:
-    """Regress y on all features. If some rows share a label in `groups`, the tests are cluster-robust.
+class _Decomposition(NamedTuple):
+    """The centred features that vary, in an orthonormal basis."""
 
-    n_covariates : the degrees of freedom, besides the mean's, already spent on residualising X and y
+    basis: np.ndarray  # (n_rows, rank)
+    to_coef: np.ndarray  # (rank, n_varying), from coordinates in the basis to the features' coefficients
+    norms: np.ndarray  # (n_varying,), the length of each centred feature
+
+
+class _Uncertainty(NamedTuple):
+    """Arrays with a value for each feature that varies."""
+
+    se: np.ndarray
+    df: np.ndarray
+    vif: np.ndarray
+    studentised_t: np.ndarray
+
+
+def fit_ols(X: np.ndarray, y: np.ndarray, groups: ArrayLike | None = None, n_covariates: int = 0) -> MultipleRegression:
+    """Regress y (n_rows,) on all features of X (n_rows, n_features), and test each coefficient.
+
+    If some rows share a label in `groups`, the tests are cluster-robust. `n_covariates` counts the degrees of freedom,
+    besides the mean's, that were already spent on residualising X and y.
     """
     X, y = check_regression(X, y)
-    families = label_codes(groups, len(y))
+    n_rows, n_features = X.shape
+    families = label_codes(groups, n_rows)
     varies = np.ptp(X, axis=0) > 0
-    centred = X[:, varies] - X[:, varies].mean(axis=0)
-    length = np.linalg.norm(centred, axis=0)
-    basis, singular, directions = np.linalg.svd(centred / length, full_matrices=False)
-    kept = singular > RANK_TOLERANCE * singular.max(initial=0)
-    basis = basis[:, kept]
-    to_coef = directions[kept] / singular[kept, None] / length
-    coef = np.zeros(X.shape[1])
-    se, df, vif, studentised = np.full((4, X.shape[1]), np.nan)
-    loadings = basis.T @ (y - y.mean())
-    coef[varies] = loadings @ to_coef
+    n_varying = int(varies.sum())
 
-    problem, residual_df = None, len(y) - 1 - len(length) - n_covariates
-    if residual_df < 1:
-        problem = f"{len(y)} rows are too few to test {len(length)} features after {n_covariates} covariate columns."
-    elif not kept.all():
-        problem = "Some features are linear combinations of others, so their coefficients are not unique."
-    elif varies.any():
-        residual = y - y.mean() - basis @ loadings
-        unit_variance = np.sum(to_coef**2, axis=0)
-        variance, df[varies] = unit_variance * (residual @ residual) / residual_df, residual_df
-        weights = basis @ to_coef
-        # The most variable people have the most leverage, so the fit shrinks their residuals most. Undo that (HC3).
-        unexplained = np.maximum(1 - 1 / len(y) - np.vecdot(basis, basis), RANK_TOLERANCE)
-        errors = residual / unexplained * unexplained.mean() * np.sqrt(len(y) / residual_df)
-        studentised[varies] = _studentised_t(coef[varies], weights, errors, families)
-        if families.max() + 1 < len(y):
-            # Residualising has shrunk the residuals as further regressors would.
-            residual *= np.sqrt(1 + n_covariates / residual_df)
-            variance, robust_df = _cluster_robust(basis, weights, residual, families)
-            df[varies] = np.minimum(robust_df, residual_df)
-        se[varies], vif[varies] = np.sqrt(variance), unit_variance * length**2
-    t = coef / se
+    decomposition = _decompose(X[:, varies])
+    coordinates = decomposition.basis.T @ (y - y.mean())
+    coef = np.zeros(n_features)
+    coef[varies] = coordinates @ decomposition.to_coef
     intercept = float(y.mean() - X.mean(axis=0) @ coef)
-    p = 2 * stdtr(df, -np.abs(t))
-    cautious_p = 2 * stdtr(df, -np.minimum(np.abs(t), np.abs(studentised)))
-    return MultipleRegression(coef, intercept, se, t, df, p, bonferroni(cautious_p), vif, problem)
+
+    se, df, vif, studentised_t = np.full((4, n_features), np.nan)
+    residual_df = n_rows - 1 - n_varying - n_covariates
+    problem = None
+    if residual_df < 1:
+        problem = f"{n_rows} rows are too few to test {n_varying} features after {n_covariates} covariate columns."
+    elif len(coordinates) < n_varying:
+        problem = "Some features are linear combinations of others, so their coefficients are not unique."
+    elif n_varying > 0:
+        residual = y - y.mean() - decomposition.basis @ coordinates
+        uncertainty = _uncertainty(
+            decomposition, coef[varies], residual, families, residual_df=residual_df, n_covariates=n_covariates
+        )
+        se[varies] = uncertainty.se
+        df[varies] = uncertainty.df
+        vif[varies] = uncertainty.vif
+        studentised_t[varies] = uncertainty.studentised_t
+
+    t = coef / se
+    cautious_t = np.minimum(np.abs(t), np.abs(studentised_t))
+    return MultipleRegression(
+        coef_=coef,
+        intercept_=intercept,
+        se=se,
+        t=t,
+        df=df,
+        p=_two_sided_p(t, df),
+        p_bonferroni=bonferroni(_two_sided_p(cautious_t, df)),
+        vif=vif,
+        problem=problem,
+    )
 
 
-def _studentised_t(coef: np.ndarray, weights: np.ndarray, errors: np.ndarray, families: np.ndarray) -> np.ndarray:
-    """Each estimate `weights.T @ y` over a sandwich error from the residuals of the model without that feature."""
-    errors_without = errors[:, None] + weights * (coef / np.sum(weights**2, axis=0))
-    by_family = family_membership(families) @ (weights * errors_without)
-    return as_t(coef / np.maximum(np.linalg.norm(by_family, axis=0), np.finfo(float).tiny), len(by_family))
+def _decompose(X: np.ndarray) -> _Decomposition:
+    """The SVD of the centred columns, scaled to length 1 so that their units do not decide the rank."""
+    centred = X - X.mean(axis=0)
+    norms = np.linalg.norm(centred, axis=0)
+    U, singular_values, Vt = np.linalg.svd(centred / norms, full_matrices=False)
+    kept = singular_values > RANK_TOLERANCE * singular_values.max(initial=0)
+    to_coef = Vt[kept] / singular_values[kept, None] / norms
+    return _Decomposition(U[:, kept], to_coef, norms)
 
 
-def _cluster_robust(
-    basis: np.ndarray, weights: np.ndarray, residual: np.ndarray, families: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Variances and Satterthwaite degrees of freedom for the estimates `weights.T @ y`.
+def _uncertainty(
+    decomposition: _Decomposition,
+    coef: np.ndarray,
+    residual: np.ndarray,
+    families: np.ndarray,
+    *,
+    residual_df: int,
+    n_covariates: int,
+) -> _Uncertainty:
+    """What the tests of a full-rank fit need. `families` holds each row's code."""
+    basis, to_coef, norms = decomposition
+    n_rows = len(residual)
+    influence = basis @ to_coef  # The coefficients are influence.T @ y.
+    variance_per_unit_error = np.sum(to_coef**2, axis=0)
 
-    The plain sandwich is far too small when there are few rows a regressor, or a regressor is mostly zeros. Bell and
-    McCaffrey's (CR2) still falls short when relatives are alike or a family is fitted perfectly, so its expected
-    shortfall, if errors were a personal part plus a family part, is added.
-    """
-    basis = np.column_stack([np.full(len(basis), len(basis) ** -0.5), basis])
-    sizes = np.bincount(families)
-    order = np.lexsort((families, sizes[families]))
-    kinds = [order[sizes[families[order]] == size].reshape(-1, size) for size in np.unique(sizes)]
-    bases, adjusted = [basis[rows] for rows in kinds], np.empty_like(weights)
-    for rows, part in zip(kinds, bases, strict=True):
-        values, vectors = np.linalg.eigh(np.eye(rows.shape[1]) - part @ part.mT)
-        inverse_root = np.where(values > 1e-8, np.maximum(values, 1e-8) ** -0.5, 0)
-        adjusted[rows] = (vectors * inverse_root[:, None]) @ (vectors.mT @ weights[rows])
+    # The most variable people have the most leverage, so the fit shrinks their residuals most. Undo that (HC3).
+    one_less_leverage = np.maximum(1 - 1 / n_rows - np.vecdot(basis, basis), RANK_TOLERANCE)
+    errors = residual / one_less_leverage * one_less_leverage.mean() * np.sqrt(n_rows / residual_df)
+    studentised_t = _studentised_t(coef, influence, errors, families)
 
-    def by_family(values: np.ndarray) -> np.ndarray:
-        return np.concatenate([values[rows].sum(axis=1) for rows in kinds])
+    has_relatives = families.max() + 1 < n_rows
+    if has_relatives:
+        # Residualising has shrunk the residuals as further regressors would.
+        restored = residual * np.sqrt(1 + n_covariates / residual_df)
+        variance, robust_df = cluster_robust_variance(basis, influence, restored, families)
+        df = np.minimum(robust_df, residual_df)
+    else:
+        variance = variance_per_unit_error * (residual @ residual) / residual_df
+        df = np.full(len(coef), residual_df)
+    vif = variance_per_unit_error * norms**2
+    return _Uncertainty(se=np.sqrt(variance), df=df, vif=vif, studentised_t=studentised_t)
 
-    family_basis, sizes = by_family(basis), np.sort(sizes)
-    family_gram, leverage = family_basis.T @ family_basis, np.vecdot(family_basis, family_basis)
-    overlap = np.sum(sizes - leverage)
-    moments = [
-        [len(basis) - basis.shape[1], overlap],
-        [overlap, sizes @ (sizes - 2 * leverage) + np.sum(family_gram**2)],
-    ]
-    personal, shared = nnls(np.array(moments), np.array([residual @ residual, np.sum(by_family(residual) ** 2)]))[0]
 
-    # CR2 is a sum of squares, one a family, with covariance diag(own) - fitted fitted' when errors are independent.
-    own, totals = by_family(adjusted**2).T, by_family(adjusted).T
-    expected, spread = np.empty((2, weights.shape[1]))
-    for j in range(weights.shape[1]):
-        parts = zip(kinds, bases, strict=True)
-        fitted = np.concatenate([np.einsum("fmk,fm->fk", part, adjusted[rows, j]) for rows, part in parts])
-        lost, gram = np.vecdot(fitted, fitted), fitted.T @ fitted
-        from_families = totals[j] @ (totals[j] - 2 * np.vecdot(fitted, family_basis)) + np.sum(gram * family_gram)
-        expected[j] = personal * np.sum(own[j] - lost) + shared * from_families
-        spread[j] = own[j] @ (own[j] - 2 * lost) + np.sum(gram**2)
-    squares = np.sum(weights**2, axis=0)
-    shortfall = personal * squares + shared * np.sum(by_family(weights) ** 2, axis=0) - expected
-    variance = np.sum(by_family(adjusted * residual[:, None]) ** 2, axis=0) + np.maximum(shortfall, 0)
-    return variance, squares**2 / np.maximum(spread, squares**2 / len(sizes))
+def _studentised_t(coef: np.ndarray, influence: np.ndarray, errors: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """Each estimate `influence.T @ y` over a sandwich error from the residuals of the model without that feature."""
+    errors_without_feature = errors[:, None] + influence * (coef / np.sum(influence**2, axis=0))
+    family_scores = family_membership(families) @ (influence * errors_without_feature)
+    sandwich_se = np.maximum(np.linalg.norm(family_scores, axis=0), np.finfo(float).tiny)
+    return as_t(coef / sandwich_se, len(family_scores))
+
+
+def _two_sided_p(t: np.ndarray, df: np.ndarray | float) -> np.ndarray:
+    return 2 * stdtr(df, -np.abs(t))
 
 
 def fit_univariate(
@@ -166,17 +190,19 @@ def fit_univariate(
     n_features = X.shape[1]
     reverse = associate(X, y, covariates, groups, sites=sites, covariate_model="linear")
     varies = reverse.tested
-    ratio = np.divide(y.var(), X.var(axis=0), out=np.zeros(n_features), where=varies)
-    slope = reverse.beta * ratio
+
+    # The slope of y on a feature is that of the feature on y, times the ratio of their variances. So is its error.
+    variance_ratio = np.divide(y.var(), X.var(axis=0), out=np.zeros(n_features), where=varies)
+    slope = reverse.beta * variance_ratio
     ordinary_se = np.divide(reverse.beta, reverse.t_ols, out=np.zeros(n_features), where=reverse.t_ols != 0)
-    se = np.where(varies, np.maximum(reverse.se, ordinary_se) * ratio, np.nan)
+    se = np.where(varies, np.maximum(reverse.se, ordinary_se) * variance_ratio, np.nan)
     t = slope / se
     return SimpleRegressions(
         slope=slope,
         intercept=y.mean() - X.mean(axis=0) * slope,
         se=se,
         t=t,
-        p=2 * stdtr(reverse.df, -np.abs(t)),
+        p=_two_sided_p(t, reverse.df),
         p_fdr=np.where(varies, reverse.p_fdr, np.nan),
         p_bonferroni=np.where(varies, reverse.p_bonferroni, np.nan),
     )

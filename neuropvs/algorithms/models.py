@@ -1,8 +1,9 @@
 """Fitted non-linear models as plain arrays, which the explainers read directly."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,12 +11,25 @@ from neuropvs.runtime.kernels import kernel
 
 KERNEL_BLOCK = 1 << 21  # kernel values held at a time
 
+KernelKind = Literal["linear", "poly", "rbf"]
+
+
+class Regressor(Protocol):
+    """Any fitted model that predicts from rows by features."""
+
+    def predict(self, X: np.ndarray, /) -> np.ndarray: ...
+
 
 @dataclass(frozen=True)
 class KernelModel:
-    """intercept + sum_k weights[k] K(x, support[k]), with K = u.v, (gamma u.v + coef0)^degree or exp(-gamma |u-v|²)."""
+    """A weighted sum of kernels, which predicts intercept + sum_k weights[k] K(x, support[k]).
 
-    kernel: Literal["linear", "poly", "rbf"]
+    linear   K(u, v) = u'v
+    poly     K(u, v) = (gamma u'v + coef0)^degree
+    rbf      K(u, v) = exp(-gamma |u - v|²)
+    """
+
+    kernel: KernelKind
     support: np.ndarray  # (n_support, n_features)
     weights: np.ndarray  # (n_support,)
     intercept: float
@@ -24,43 +38,61 @@ class KernelModel:
     coef0: float = 1.0
 
     def predict(self, X: np.ndarray) -> np.ndarray:
+        """Predictions of shape (n_rows,), for X of shape (n_rows, n_features)."""
         X = np.asarray(X, dtype=float)
         if self.kernel == "linear":
-            return X @ (self.support.T @ self.weights) + self.intercept
-        step = max(KERNEL_BLOCK // max(len(self.support), 1), 1)
+            coef = self.support.T @ self.weights
+            return X @ coef + self.intercept
+
+        rows_per_block = max(KERNEL_BLOCK // max(len(self.support), 1), 1)
         sums = np.empty(len(X))
-        for start in range(0, len(X), step):
-            rows = X[start : start + step]
-            sums[start : start + step] = (
-                kernel_less_constant(self.kernel, rows, self.support, self.gamma, self.degree, self.coef0)
-                @ self.weights
-            )
+        for start in range(0, len(X), rows_per_block):
+            rows = slice(start, start + rows_per_block)
+            K = kernel_less_constant(self.kernel, X[rows], self.support, self.gamma, self.degree, self.coef0)
+            sums[rows] = K @ self.weights
+            del K  # so that two blocks are never held at once
         constant = self.coef0**self.degree if self.kernel == "poly" else 1.0
         return sums + (constant * self.weights.sum() + self.intercept)
 
 
 def kernel_less_constant(
-    kind: str, rows: np.ndarray, columns: np.ndarray, gamma: float, degree: int, coef0: float = 1.0
+    kind: KernelKind, U: np.ndarray, V: np.ndarray, gamma: float, degree: int, coef0: float = 1.0
 ) -> np.ndarray:
-    """A polynomial or RBF kernel matrix less its value at gamma = 0, which would swallow a small gamma's digits."""
+    """The kernel between the rows of U (n, n_features) and of V (m, n_features), as a matrix of shape (n, m).
+
+    Its value at gamma = 0 is left out, since that constant would swallow a small gamma's digits.
+    """
     if kind == "rbf":
-        exponent = (2 * gamma * rows) @ columns.T
-        exponent -= gamma * np.einsum("ij,ij->i", rows, rows)[:, None]
-        exponent -= gamma * np.einsum("ij,ij->i", columns, columns)
+        exponent = (2 * gamma * U) @ V.T
+        exponent -= gamma * np.einsum("ij,ij->i", U, U)[:, None]
+        exponent -= gamma * np.einsum("ij,ij->i", V, V)
         return np.expm1(exponent, out=exponent)
-    products = (gamma * rows) @ columns.T
-    result = products.copy()
+
+    # Horner's scheme for the binomial expansion of (products + coef0)^degree, without its last term.
+    products = (gamma * U) @ V.T
+    K = products.copy()
     for power in range(1, degree):
-        result += comb(degree, power) * coef0**power
-        result *= products
-    return result
+        K += comb(degree, power) * coef0**power
+        K *= products
+    return K
+
+
+class Nodes(NamedTuple):
+    """The nodes of one tree or of a `TreeEnsemble`, as arrays of shape (n_nodes,) in a form that kernels take."""
+
+    feature: np.ndarray
+    threshold: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    value: np.ndarray
 
 
 @dataclass(frozen=True)
 class TreeEnsemble:
-    """intercept + the sum of one leaf value per tree. A row goes left where float32(x[feature]) <= threshold.
+    """Trees that predict intercept + the sum of one leaf value from each.
 
-    The nodes of all trees share one numbering. A forest's leaf values are already divided by its number of trees.
+    A row goes left where float32(x[feature]) <= threshold. The nodes of all trees share one numbering. A forest's leaf
+    values are already divided by its number of trees.
     """
 
     roots: np.ndarray  # int32 (n_trees,)
@@ -71,27 +103,44 @@ class TreeEnsemble:
     value: np.ndarray  # float64 (n_nodes,), used at leaves
     intercept: float = 0.0
 
+    @classmethod
+    def join(cls, trees: Sequence[Nodes], intercept: float = 0.0) -> "TreeEnsemble":
+        """The sum of trees whose nodes each count from 0, and whose leaves have a negative left child."""
+        tree_sizes = [len(tree.feature) for tree in trees]
+        roots = np.cumsum([0, *tree_sizes[:-1]], dtype=np.int32)
+        root_of_node = np.repeat(roots, tree_sizes)
+        nodes = Nodes(*(np.concatenate(arrays) for arrays in zip(*trees, strict=True)))
+        is_leaf = nodes.left < 0
+        return cls(
+            roots=roots,
+            feature=np.where(is_leaf, -1, nodes.feature.astype(np.int32)),
+            threshold=nodes.threshold.astype(float, copy=False),
+            left=np.where(is_leaf, -1, nodes.left.astype(np.int32) + root_of_node),
+            right=np.where(is_leaf, -1, nodes.right.astype(np.int32) + root_of_node),
+            value=nodes.value.astype(float, copy=False),
+            intercept=intercept,
+        )
+
+    @property
+    def nodes(self) -> Nodes:
+        return Nodes(self.feature, self.threshold, self.left, self.right, self.value)
+
     def predict(self, X: np.ndarray) -> np.ndarray:
+        """Predictions of shape (n_rows,), for X of shape (n_rows, n_features)."""
         rows = np.ascontiguousarray(X, dtype=np.float32)
-        arrays = self.roots, self.feature, self.threshold, self.left, self.right, self.value
-        return _sum_leaves(rows, *arrays) + self.intercept
+        return _sum_leaves(rows, self.roots, self.nodes) + self.intercept
 
 
 @kernel
-def _sum_leaves(
-    X: np.ndarray,
-    roots: np.ndarray,
-    feature: np.ndarray,
-    threshold: np.ndarray,
-    left: np.ndarray,
-    right: np.ndarray,
-    value: np.ndarray,
-) -> np.ndarray:
+def _sum_leaves(X: np.ndarray, roots: np.ndarray, nodes: Nodes) -> np.ndarray:
+    """For each row of X (n_rows, n_features), the sum over trees of the value of the leaf that it reaches."""
+    feature, threshold, left, right, value = nodes
     total = np.zeros(len(X))
     for root in roots:
         for row in range(len(X)):
             node = root
             while feature[node] >= 0:
-                node = left[node] if X[row, feature[node]] <= threshold[node] else right[node]
+                goes_left = X[row, feature[node]] <= threshold[node]
+                node = left[node] if goes_left else right[node]
             total[row] += value[node]
     return total

@@ -1,5 +1,6 @@
 """Tuning of the linear, polynomial and RBF support vector regressions."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,98 +15,39 @@ from neuropvs.algorithms.search import (
     MARGINS,
     RBF_SIGMAS,
     SCALE_FACTORS,
-    checked,
-    conclude,
+    check_tuning_inputs,
     leading_folds,
     score_table,
+    tuning_result,
 )
 from neuropvs.algorithms.svr_fit import Kernel, cost_path, fit_svr
 from neuropvs.evaluation.folds import Fold
 from neuropvs.runtime.tasks import run_tasks
 
-FIRST_MARGIN, OTHER_MARGINS = 0.1, (0.0, 0.05, 0.15, 0.2)
+ALL_COSTS = tuple(COSTS.tolist())
+FIRST_MARGIN = 0.1
+OTHER_MARGINS = (0.0, 0.05, 0.15, 0.2)
+GAMMA_RATIOS = (10**0.5, 10**0.25)  # the fast search's steps between the grid's widths
+TINY_SCALE = 5e-5  # up to this scale factor, a polynomial kernel is all but linear
 OVERFIT = 1.002  # the fast search stops raising the cost once the RMSE is this far above its lowest
 TOLERANCES = {"fast": 1e-2, "paper": 1e-3}
 
 
 class Path(NamedTuple):
+    """Ascending costs to try with one kernel and margin. Each fit starts from the one before."""
+
     kernel: Kernel
     margin: float
     costs: tuple[float, ...]
 
 
 class Candidate(NamedTuple):
+    """Scored settings. They sort by RMSE, and then by cost."""
+
     rmse: float
     cost: float
     margin: float
     kernel: Kernel
-
-
-def _kernel_settings(kernel: Kernel) -> dict[str, float]:
-    if kernel.kind == "poly":
-        return {"degree": kernel.degree, "scale_factor": kernel.gamma}
-    return {"rbf_sigma": kernel.gamma} if kernel.kind == "rbf" else {}
-
-
-def _follow(path: Path, X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search) -> pd.DataFrame:
-    errors, lowest = [], np.inf
-    for by_fold in cost_path(X, y, path.kernel, folds, path.costs, path.margin, TOLERANCES[search]):
-        errors.append(by_fold)
-        lowest = min(lowest, by_fold.mean())
-        if search == "fast" and by_fold.mean() > OVERFIT * lowest:
-            break
-    settings = {"cost": path.costs[: len(errors)], "margin": path.margin, **_kernel_settings(path.kernel)}
-    return score_table(settings, np.transpose(errors))
-
-
-def _subsample(X: np.ndarray, y: np.ndarray, folds: list[Fold], seed: int) -> tuple[np.ndarray, np.ndarray, list[Fold]]:
-    """KERNEL_ROWS random rows, each in the folds it was in."""
-    kept = np.sort(np.random.default_rng(seed).permutation(len(y))[:KERNEL_ROWS])
-    folds = [Fold(*(np.flatnonzero(np.isin(kept, part)) for part in fold)) for fold in folds]
-    return X[kept], y[kept], [fold for fold in folds if len(fold.test)]
-
-
-def _costs_near(cost: float, below: float, above: float) -> tuple[float, ...]:
-    """The paper's costs from `below` to `above` times `cost`."""
-    cost = float(np.clip(cost, COSTS[0], COSTS[-1]))
-    return tuple(COSTS[(below * cost <= COSTS) & (above * cost >= COSTS)].tolist())
-
-
-def _tune(kernels: list[Kernel], X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search, seed: int) -> Tuned:
-    X, y = checked(X, y, folds, search)
-    kind, tables = kernels[0].kind, []
-    rows, target, folds = (X, y, folds) if kind == "linear" else _subsample(X, y, folds, seed)
-    if search == "fast":
-        folds = leading_folds(folds, DECIDING_ROWS)
-
-    def follow(paths: list[Path]) -> list[Candidate]:
-        """The best of each path, best first."""
-        scores = run_tasks(_follow, paths, rows, target, folds, search, label=f"Tuning the {kind} SVR")
-        tables.extend(scores)
-        bests = (table.loc[table.rmse.idxmin()] for table in scores)
-        return sorted(
-            Candidate(float(best.rmse), float(best.cost), path.margin, path.kernel)
-            for best, path in zip(bests, paths, strict=True)
-        )
-
-    costs = tuple(COSTS.tolist())
-    if search == "paper":
-        best = follow([Path(kernel, margin, costs) for kernel in kernels for margin in MARGINS.tolist()])[0]
-    else:
-        best = follow([Path(kernel, FIRST_MARGIN, costs) for kernel in kernels])[0]
-        narrowest, widest = min(kernel.gamma for kernel in kernels), max(kernel.gamma for kernel in kernels)
-        for ratio in () if best.kernel.is_linear else (10**0.5, 10**0.25):
-            # Near the best width, the best cost varies inversely with it.
-            paths = [
-                Path(best.kernel._replace(gamma=gamma), best.margin, _costs_near(best.cost / factor, 0.2, np.inf))
-                for factor in (1 / ratio, ratio)
-                if narrowest <= (gamma := best.kernel.gamma * factor) <= widest
-            ]
-            best = min([best, *follow(paths)])
-        paths = [Path(best.kernel, margin, _costs_near(best.cost, 0.4, 2.5)) for margin in OTHER_MARGINS]
-        best = min([best, *follow(paths)])
-    settings = {"cost": best.cost, "margin": best.margin, **_kernel_settings(best.kernel)}
-    return conclude(fit_svr(X, y, best.kernel, best.cost, best.margin), tables, settings)
 
 
 def tune_svr_linear(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0) -> Tuned:
@@ -118,11 +60,130 @@ def tune_svr_poly(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Searc
     kernels = [Kernel("poly", scale, degree) for degree in DEGREES for scale in SCALE_FACTORS.tolist()]
     if search == "fast":
         # At degree 1, and at any degree when the scale is tiny, only cost times scale matters.
-        linear = [Kernel("poly", scale, 1) for scale in SCALE_FACTORS[[0, 5, -1]].tolist()]
-        kernels = linear + [kernel for kernel in kernels if kernel.degree > 1 and kernel.gamma > 5e-5]
+        linear = [Kernel("poly", scale, degree=1) for scale in SCALE_FACTORS[[0, 5, -1]].tolist()]
+        curved = [kernel for kernel in kernels if kernel.degree > 1 and kernel.gamma > TINY_SCALE]
+        kernels = linear + curved
     return _tune(kernels, X, y, folds, search, seed)
 
 
 def tune_svr_rbf(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0) -> Tuned:
     """Choose cost, margin and rbf_sigma by cross-validated RMSE, and fit on all rows."""
-    return _tune([Kernel("rbf", sigma) for sigma in RBF_SIGMAS.tolist()], X, y, folds, search, seed)
+    kernels = [Kernel("rbf", sigma) for sigma in RBF_SIGMAS.tolist()]
+    return _tune(kernels, X, y, folds, search, seed)
+
+
+def _tune(kernels: list[Kernel], X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search, seed: int) -> Tuned:
+    """Search among kernels of one kind, and fit the best on all rows."""
+    X, y = check_tuning_inputs(X, y, folds, search)
+    kind = kernels[0].kind
+    X_tuning = X
+    y_tuning = y
+    if kind != "linear":
+        X_tuning, y_tuning, folds = _subsample(X, y, folds, seed)
+    if search == "fast":
+        folds = leading_folds(folds, DECIDING_ROWS)
+
+    scorer = _Scorer(X_tuning, y_tuning, folds, search, label=f"Tuning the {kind} SVR")
+    best = _search_grid(kernels, scorer) if search == "paper" else _search_adaptively(kernels, scorer)
+    model = fit_svr(X, y, best.kernel, best.cost, best.margin)
+    settings = {"cost": best.cost, "margin": best.margin, **_kernel_settings(best.kernel)}
+    return tuning_result(model, scorer.tables, settings)
+
+
+@dataclass
+class _Scorer:
+    """Cross-validates paths, and keeps every score in `tables` for the tuning curve."""
+
+    X: np.ndarray
+    y: np.ndarray
+    folds: list[Fold]
+    search: Search
+    label: str
+    tables: list[pd.DataFrame] = field(default_factory=list)
+
+    def best_of_each(self, paths: list[Path]) -> list[Candidate]:
+        tables = run_tasks(_score_path, paths, self.X, self.y, self.folds, self.search, label=self.label)
+        self.tables.extend(tables)
+        candidates = []
+        for path, table in zip(paths, tables, strict=True):
+            best = table.loc[table["rmse"].idxmin()]
+            candidates.append(Candidate(float(best["rmse"]), float(best["cost"]), path.margin, path.kernel))
+        return candidates
+
+
+def _search_grid(kernels: list[Kernel], scorer: _Scorer) -> Candidate:
+    """The best of every kernel, margin and cost."""
+    paths = [Path(kernel, margin, ALL_COSTS) for kernel in kernels for margin in MARGINS.tolist()]
+    return min(scorer.best_of_each(paths))
+
+
+def _search_adaptively(kernels: list[Kernel], scorer: _Scorer) -> Candidate:
+    """Find the best kernel at one margin, try widths between the grid's around it, and then try other margins."""
+    paths = [Path(kernel, FIRST_MARGIN, ALL_COSTS) for kernel in kernels]
+    best = min(scorer.best_of_each(paths))
+
+    if not best.kernel.is_linear:
+        gammas = [kernel.gamma for kernel in kernels]
+        for ratio in GAMMA_RATIOS:
+            paths = _neighbouring_widths(best, ratio, lowest_gamma=min(gammas), highest_gamma=max(gammas))
+            best = min([best, *scorer.best_of_each(paths)])
+
+    costs = _costs_near(best.cost, below=0.4, above=2.5)
+    paths = [Path(best.kernel, margin, costs) for margin in OTHER_MARGINS]
+    return min([best, *scorer.best_of_each(paths)])
+
+
+def _neighbouring_widths(best: Candidate, ratio: float, lowest_gamma: float, highest_gamma: float) -> list[Path]:
+    """Paths with the best gamma divided and multiplied by `ratio`, where that stays within the grid."""
+    paths = []
+    for factor in (1 / ratio, ratio):
+        gamma = best.kernel.gamma * factor
+        if lowest_gamma <= gamma <= highest_gamma:
+            # Near the best gamma, the best cost varies inversely with it.
+            costs = _costs_near(best.cost / factor, below=0.2, above=np.inf)
+            paths.append(Path(best.kernel._replace(gamma=gamma), best.margin, costs))
+    return paths
+
+
+def _costs_near(cost: float, below: float, above: float) -> tuple[float, ...]:
+    """The paper's costs from `below` to `above` times `cost`."""
+    cost = float(np.clip(cost, COSTS[0], COSTS[-1]))
+    is_near = (below * cost <= COSTS) & (above * cost >= COSTS)
+    return tuple(COSTS[is_near].tolist())
+
+
+def _score_path(path: Path, X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search) -> pd.DataFrame:
+    """A row of the tuning curve for each cost. The fast search stops once the RMSE has turned up."""
+    rmse_by_cost = []
+    lowest_rmse = np.inf
+    for rmse_by_fold in cost_path(X, y, path.kernel, folds, path.costs, path.margin, TOLERANCES[search]):
+        rmse_by_cost.append(rmse_by_fold)
+        lowest_rmse = min(lowest_rmse, rmse_by_fold.mean())
+        if search == "fast" and rmse_by_fold.mean() > OVERFIT * lowest_rmse:
+            break
+    costs_tried = path.costs[: len(rmse_by_cost)]
+    return score_table(
+        {"cost": costs_tried, "margin": path.margin, **_kernel_settings(path.kernel)}, np.transpose(rmse_by_cost)
+    )
+
+
+def _kernel_settings(kernel: Kernel) -> dict[str, float]:
+    """The kernel's parameters under the paper's names."""
+    if kernel.kind == "poly":
+        return {"degree": kernel.degree, "scale_factor": kernel.gamma}
+    if kernel.kind == "rbf":
+        return {"rbf_sigma": kernel.gamma}
+    return {}
+
+
+def _subsample(X: np.ndarray, y: np.ndarray, folds: list[Fold], seed: int) -> tuple[np.ndarray, np.ndarray, list[Fold]]:
+    """At most KERNEL_ROWS random rows, each in the folds that it was in. A fold left with no test row is dropped."""
+    shuffled = np.random.default_rng(seed).permutation(len(y))
+    kept = np.sort(shuffled[:KERNEL_ROWS])
+    kept_folds = []
+    for fold in folds:
+        train = np.flatnonzero(np.isin(kept, fold.train))
+        test = np.flatnonzero(np.isin(kept, fold.test))
+        if len(test):
+            kept_folds.append(Fold(train, test))
+    return X[kept], y[kept], kept_folds

@@ -1,22 +1,29 @@
-"""Epsilon-SVR with given settings: one fit on any number of rows, or a path of costs over folds."""
+"""Epsilon-SVR with given settings: one fit on any number of rows, or a path of costs over folds.
+
+`svr_solvers` states the objective. `weights` are its dual variables, one for each row, and a `residual` is the target
+less the weighted sum of kernels, before any intercept.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from neuropvs.algorithms.models import KernelModel, kernel_less_constant
+from neuropvs.algorithms.models import KernelKind, KernelModel, kernel_less_constant
 from neuropvs.algorithms.search import KERNEL_ROWS
 from neuropvs.algorithms.svr_solvers import DenseKernel, LinearKernel, best_intercept, descend_pairs, interior_point
 from neuropvs.errors import DataError
 from neuropvs.evaluation.folds import Fold
 from neuropvs.runtime.threads import map_threads
 
-MAX_SWEEPS = 200
+MAX_SWEEPS = 200  # through all rows, a block at a time
+SHARE_AT_BOUND = 0.4  # of the non-zero weights; with fewer at the bound, the fit has begun to interpolate
 
 
 class Kernel(NamedTuple):
-    kind: Literal["linear", "poly", "rbf"]
+    """A kernel as `KernelModel` defines it, with coef0 = 1."""
+
+    kind: KernelKind
     gamma: float = 1.0
     degree: int = 1
 
@@ -26,107 +33,112 @@ class Kernel(NamedTuple):
         return self.kind != "rbf" and self.degree == 1
 
     def matrix(self, X: np.ndarray) -> np.ndarray:
+        """The kernel between the rows of X less its constant, (n_rows, n_rows), in the precision of X."""
         return kernel_less_constant(self.kind, X, X, self.gamma, self.degree)
 
-    def exact(self, X: np.ndarray) -> DenseKernel | LinearKernel:
-        return LinearKernel(X * np.sqrt(self.gamma)) if self.is_linear else DenseKernel(self.matrix(X) + 1)
+    def operator(self, X: np.ndarray) -> DenseKernel | LinearKernel:
+        """The kernel between the rows of X, as the interior-point method takes it."""
+        if self.is_linear:
+            return LinearKernel(X * np.sqrt(self.gamma))
+        return DenseKernel(self.matrix(X) + 1)
 
-    def patience(self, X: np.ndarray) -> int:
+    def max_pair_steps(self, X: np.ndarray) -> int:
         """The steps of pairwise descent that take about as long as an interior-point solve."""
-        return 20_000 + (min(X.shape) ** 2 if self.is_linear else len(X) ** 2 // 10)
+        if self.is_linear:
+            return 20_000 + min(X.shape) ** 2
+        return 20_000 + len(X) ** 2 // 10
 
     def model(self, X: np.ndarray, weights: np.ndarray, intercept: float = 0.0) -> KernelModel:
-        used = weights != 0
-        return KernelModel(self.kind, X[used], weights[used], intercept, self.gamma, self.degree)
+        """The model whose support vectors are the rows of X with a non-zero weight."""
+        is_support = weights != 0
+        return KernelModel(self.kind, X[is_support], weights[is_support], intercept, self.gamma, self.degree)
 
-    def sums(self, support: np.ndarray, weights: np.ndarray, X: np.ndarray) -> np.ndarray:
-        """The model's predictions without an intercept."""
-        return self.gamma * (X @ (weights @ support)) if self.is_linear else self.model(support, weights).predict(X)
-
-
-def target_scale(y: np.ndarray) -> float:
-    """kernlab applies cost and margin to the z-scored target."""
-    return float(y.std(ddof=1)) or 1.0
-
-
-def _violations(weights: np.ndarray, residual: np.ndarray, cost: float, margin: float) -> tuple[np.ndarray, float]:
-    """How far each row is from optimal, and the widest gap between two rows."""
-    rising = np.where(weights < cost, residual - np.where(weights >= 0, margin, -margin), -np.inf)
-    falling = np.where(weights > -cost, residual - np.where(weights > 0, margin, -margin), np.inf)
-    intercept = best_intercept(residual, margin)
-    return np.maximum(rising - intercept, intercept - falling), rising.max() - falling.min()
-
-
-def _solve_by_blocks(
-    X: np.ndarray, y: np.ndarray, kernel: Kernel, cost: float, margin: float, tolerance: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weights and residuals. Each block is solved in float32, and the residuals that judge it are exact."""
-    weights, residual, rows = np.zeros(len(y)), y.copy(), np.arange(0)
-    rng = np.random.default_rng(0)  # orders the work, not the solution
-    for _ in range(MAX_SWEEPS * (1 + len(y) // KERNEL_ROWS)):
-        urgency, violation = _violations(weights, residual, cost, margin)
-        if violation < tolerance:
-            return weights, residual
-        # Without the last block's free weights, each block would undo the one before.
-        free = rows[(weights[rows] != 0) & (np.abs(weights[rows]) < cost)]
-        urgency[rng.permutation(free)[: KERNEL_ROWS // 2]] = np.inf
-        rows = np.sort(np.argsort(-urgency)[:KERNEL_ROWS])
-        block, old, new = X[rows], weights[rows], weights[rows]
-        K = kernel.matrix(block).astype(np.float32)
-        solved = descend_pairs(
-            K, np.full(len(rows), cost), margin, tolerance / 2, new, residual[rows], kernel.patience(block)
-        )
-        if not solved:
-            exact = kernel.exact(block)
-            new = interior_point(exact, residual[rows] + exact.times(old), cost, margin, tolerance**2 / 1e4, old.sum())
-        weights[rows] = new
-        residual -= kernel.sums(block, new - old, X)
-        if not solved and len(rows) == len(y):
-            return weights, residual
-    raise DataError(
-        f"The {kernel.kind} SVR did not converge on {len(y)} rows at cost {cost:g}. "
-        "Standardise the features and clip outliers, or leave this algorithm out."
-    )
+    def weighted_sum(self, support: np.ndarray, weights: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """sum_k weights[k] K(x, support[k]) for each row x of X: the predictions without an intercept."""
+        if self.is_linear:
+            return self.gamma * (X @ (weights @ support))
+        return self.model(support, weights).predict(X)
 
 
 def fit_svr(
     X: np.ndarray, y: np.ndarray, kernel: Kernel, cost: float, margin: float, tolerance: float = 1e-3
 ) -> KernelModel:
     """The exact SVR, predicting in the units of y. X is used as given. `tolerance` means what it does in kernlab."""
-    scale = target_scale(y)
-    target = (y - y.mean()) / scale
+    target, y_sd = _z_score(y)
     if kernel.is_linear:
-        weights = interior_point(kernel.exact(X), target, cost, margin, max(tolerance**2 / 1e4, 1e-12))
-        residual = target - kernel.sums(X, weights, X)
+        gap = max(tolerance**2 / 1e4, 1e-12)
+        weights = interior_point(kernel.operator(X), target, cost=cost, margin=margin, gap=gap)
+        residual = target - kernel.weighted_sum(X, weights, X)
     else:
-        weights, residual = _solve_by_blocks(X, target, kernel, cost, margin, tolerance)
-    return kernel.model(X, scale * weights, float(y.mean() + scale * best_intercept(residual, margin)))
+        weights, residual = _solve_by_blocks(X, target, kernel, cost=cost, margin=margin, tolerance=tolerance)
+    intercept = float(y.mean() + y_sd * best_intercept(residual, margin))
+    return kernel.model(X, y_sd * weights, intercept)
 
 
-def _fold_residuals(
-    X: np.ndarray,
-    y: np.ndarray,
-    kernel: Kernel,
-    K: np.ndarray | None,
-    train: np.ndarray,
-    costs: Sequence[float],
-    margin: float,
-    tolerance: float,
-) -> Iterator[np.ndarray]:
-    """Every row's residual, before the intercept, at each of the ascending costs."""
-    weights, residual, bounds, previous = np.zeros(len(y)), y.copy(), np.zeros(len(y)), costs[0]
-    for cost in costs:
-        if K is not None:
-            # Most weights sit at the bound and will again, unless the fit has begun to interpolate.
-            if np.count_nonzero(np.abs(weights) == previous) > 0.4 * np.count_nonzero(weights):
-                weights, residual = weights / previous * cost, y - (y - residual) * (cost / previous)
-            bounds[train], previous = cost, cost
-            if descend_pairs(K, bounds, margin, tolerance, weights, residual, kernel.patience(X)):
-                yield residual
-                continue
-            K = None  # higher costs are harder still
-        weights[train] = interior_point(kernel.exact(X[train]), y[train], cost, margin, tolerance**2)
-        yield y - kernel.sums(X, weights, X)
+def _z_score(y: np.ndarray) -> tuple[np.ndarray, float]:
+    """The z-scored target, to which kernlab applies cost and margin, and the SD that it was divided by."""
+    y_sd = float(y.std(ddof=1)) or 1.0
+    return (y - y.mean()) / y_sd, y_sd
+
+
+def _solve_by_blocks(
+    X: np.ndarray, target: np.ndarray, kernel: Kernel, *, cost: float, margin: float, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and residuals, each (n_rows,), found by optimising KERNEL_ROWS rows at a time with the others fixed.
+
+    Each block is solved in float32, and the residuals that judge it are exact.
+    """
+    n_rows = len(target)
+    weights = np.zeros(n_rows)
+    residual = target.copy()
+    block = np.arange(0)
+    rng = np.random.default_rng(0)  # orders the work, not the solution
+    for _ in range(MAX_SWEEPS * (1 + n_rows // KERNEL_ROWS)):
+        priority, widest_gap = _violations(weights, residual, cost, margin)
+        if widest_gap < tolerance:
+            return weights, residual
+
+        # Without the last block's free weights, each block would undo the one before.
+        is_free = (weights[block] != 0) & (np.abs(weights[block]) < cost)
+        carried_over = rng.permutation(block[is_free])[: KERNEL_ROWS // 2]
+        priority[carried_over] = np.inf
+        block = np.sort(np.argsort(-priority)[:KERNEL_ROWS])
+
+        X_block = X[block]
+        old_weights = weights[block]
+        new_weights = old_weights.copy()
+        pairs_converged = descend_pairs(
+            K=kernel.matrix(X_block).astype(np.float32),
+            bounds=np.full(len(block), cost),
+            margin=margin,
+            tolerance=tolerance / 2,
+            weights=new_weights,
+            residual=residual[block],
+            max_steps=kernel.max_pair_steps(X_block),
+        )
+        if not pairs_converged:
+            K = kernel.operator(X_block)
+            block_target = residual[block] + K.times(old_weights)
+            new_weights = interior_point(
+                K, block_target, cost=cost, margin=margin, gap=tolerance**2 / 1e4, weight_sum=old_weights.sum()
+            )
+        weights[block] = new_weights
+        residual -= kernel.weighted_sum(X_block, new_weights - old_weights, X)
+        if not pairs_converged and len(block) == n_rows:
+            return weights, residual  # The interior-point method has solved the whole problem.
+    raise DataError(
+        f"The {kernel.kind} SVR did not converge on {n_rows} rows at cost {cost:g}. "
+        "Standardise the features and clip outliers, or leave this algorithm out."
+    )
+
+
+def _violations(weights: np.ndarray, residual: np.ndarray, cost: float, margin: float) -> tuple[np.ndarray, float]:
+    """How far each row is from optimal, and the most that moving weight from one row to another gains per unit."""
+    gain_from_raising = np.where(weights < cost, residual - np.where(weights >= 0, margin, -margin), -np.inf)
+    loss_from_lowering = np.where(weights > -cost, residual - np.where(weights > 0, margin, -margin), np.inf)
+    intercept = best_intercept(residual, margin)
+    by_row = np.maximum(gain_from_raising - intercept, intercept - loss_from_lowering)
+    return by_row, gain_from_raising.max() - loss_from_lowering.min()
 
 
 def cost_path(
@@ -139,14 +151,57 @@ def cost_path(
     tolerance: float,
 ) -> Iterator[np.ndarray]:
     """Each fold's RMSE in the units of y, for one ascending cost after another, computed when asked for."""
-    scale = target_scale(y)
-    target = (y - y.mean()) / scale
-    K = None if kernel.is_linear and len(X) > KERNEL_ROWS else kernel.matrix(X.astype(np.float32))
-    paths = [_fold_residuals(X, target, kernel, K, fold.train, costs, margin, tolerance) for fold in folds]
+    target, y_sd = _z_score(y)
+    needs_no_matrix = kernel.is_linear and len(X) > KERNEL_ROWS
+    K = None if needs_no_matrix else kernel.matrix(X.astype(np.float32))
+    fold_paths = [
+        _fold_residuals(X, target, kernel, K, train=fold.train, costs=costs, margin=margin, tolerance=tolerance)
+        for fold in folds
+    ]
     for _ in costs:
-        residuals = map_threads(next, paths)
-        misses = (
-            residual[test] - best_intercept(residual[train], margin)
-            for residual, (train, test) in zip(residuals, folds, strict=True)
+        residuals = map_threads(next, fold_paths)
+        mean_squared_errors = []
+        for residual, fold in zip(residuals, folds, strict=True):
+            errors = residual[fold.test] - best_intercept(residual[fold.train], margin)
+            mean_squared_errors.append(np.mean(errors**2))
+        yield y_sd * np.sqrt(mean_squared_errors)
+
+
+def _fold_residuals(
+    X: np.ndarray,
+    target: np.ndarray,
+    kernel: Kernel,
+    K: np.ndarray | None,
+    *,
+    train: np.ndarray,
+    costs: Sequence[float],
+    margin: float,
+    tolerance: float,
+) -> Iterator[np.ndarray]:
+    """Every row's residual (n_rows,) from a fit to the rows `train`, at each of the ascending costs.
+
+    Pairwise descent on the float32 matrix K (n_rows, n_rows) is used until it first proves slow. From then on, or
+    without K, the interior-point method is.
+    """
+    weights = np.zeros(len(target))
+    residual = target.copy()
+    bounds = np.zeros(len(target))  # A held-out row's stays 0.
+    previous_cost = costs[0]
+    for cost in costs:
+        if K is not None:
+            n_at_bound = np.count_nonzero(np.abs(weights) == previous_cost)
+            if n_at_bound > SHARE_AT_BOUND * np.count_nonzero(weights):
+                # These weights will sit at the bound again, so the last solution scaled up is a good start.
+                weights = weights / previous_cost * cost
+                residual = target - (target - residual) * (cost / previous_cost)
+            bounds[train] = cost
+            previous_cost = cost
+            converged = descend_pairs(K, bounds, margin, tolerance, weights, residual, kernel.max_pair_steps(X))
+            if converged:
+                yield residual
+                continue
+            K = None  # higher costs are harder still
+        weights[train] = interior_point(
+            kernel.operator(X[train]), target[train], cost=cost, margin=margin, gap=tolerance**2
         )
-        yield scale * np.sqrt([np.mean(miss**2) for miss in misses])
+        yield target - kernel.weighted_sum(X, weights, X)

@@ -2,10 +2,11 @@
 
 from neuropvs.explain.interaction import h_pairwise, h_statistic, pair_interactions
 from neuropvs.explain.local_effects import ale, ale_curves
-from neuropvs.explain.selection import permutation_selection
+from neuropvs.explain.selection import Selection, permutation_selection
 from neuropvs.explain.shapley import ShapImportance, shap_importance, shap_values
 
 __all__ = [
+    "Selection",
     "ShapImportance",
     "ale",
     "ale_curves",

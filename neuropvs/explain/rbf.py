@@ -1,220 +1,189 @@
 """RBF kernels, which are a product over features.
 
-With a and c a support vector's factors at the row and at a background row, feature j's Shapley share is
-(a_j - c_j) times the integral over t in [0, 1] of the product over i != j of (t a_i + (1 - t) c_i).
+Exact Shapley values mix a support vector's factors at the row (a) and at a background row (c) as t a + (1 - t) c, and
+`rbf_quadrature` integrates over t for every pair of rows. Mixing them geometrically, as a^t c^(1-t), is nearly right
+and keeps rows and background rows apart, so that matrix products cover the whole background.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
-from itertools import count
-from math import ceil, factorial
+from math import factorial
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import betaln, exprel, gammaln
+from scipy.special import exprel
 
 from neuropvs.algorithms.models import KernelModel
 from neuropvs.explain.general import BATCH, REPLICATES, Replicates, blocks
-from neuropvs.explain.separable import TILE
-from neuropvs.explain.series import Series
+from neuropvs.explain.rbf_quadrature import gauss_rule, integrate_shares, nodes_needed
+from neuropvs.explain.series import PowerSeries
 from neuropvs.runtime.kernels import simd_kernel
 from neuropvs.runtime.threads import map_threads
 
 WORK = 1.6e10  # the budget, in rows times background rows times support vectors times features times nodes
-EXACT, SAMPLED = 1e-11, 1e-4  # bounds on the relative error of quadrature; the true error is far below them
-NODES = 4  # taken at a time, so that they share one division
-SMOOTH_NODES = 4  # what they miss becomes part of the sampled remainder
-MOST_REACH = 6.0  # a series for exp(-reach) loses 2 * reach / ln(10) digits
+EXACT_TOLERANCE = 1e-11  # bounds the relative error of quadrature; the true error is far below it
+SAMPLED_TOLERANCE = 1e-4
+GEOMETRIC_NODES = 4  # what they miss becomes part of the sampled remainder
+LARGEST_EXPONENT = 6.0  # a series for exp(-x) loses 2 x / ln(10) digits
 LAST_TERM = 1e-13
-LOG_FLOOR = -150.0  # keeps the product of NODES factors above zero
+ROWS_PER_TASK = 16
+BACKGROUND_BLOCK = 32
+DRAWS_PER_BLOCK = 8
 
 
-@cache
-def _gauss(n_nodes: int) -> np.ndarray:
-    """Gauss-Legendre nodes and weights on [0, 1], (n_nodes, 2)."""
-    nodes, weights = np.polynomial.legendre.leggauss(n_nodes)
-    return np.column_stack([(nodes + 1) / 2, weights / 2])
+class Rbf(PowerSeries):
+    """The route of the kernel exp(-gamma |u - v|²)."""
 
-
-@cache
-def _most_nodes(n_features: int, tolerance: float) -> int:
-    """Nodes that suffice for any factors: the integrand is a positive sum of Bernstein polynomials."""
-    powers = np.arange(n_features)[:, None]
-    for n_nodes in range(NODES, ceil(n_features / 2), NODES):
-        nodes, weights = _gauss(n_nodes).T
-        logs = powers * np.log(nodes) + powers[::-1] * np.log1p(-nodes) - betaln(powers + 1, powers[::-1] + 1)
-        if np.abs(np.exp(logs) @ weights - 1).max() < tolerance:
-            return n_nodes
-    return NODES * ceil(n_features / (2 * NODES))
-
-
-class Rbf(Series):
     def __init__(self, model: KernelModel) -> None:
         self.origin = model.support.mean(axis=0)  # so that features far from zero lose no digits
         super().__init__(replace(model, support=model.support - self.origin))
 
-    def sums(self, support: np.ndarray, X: np.ndarray) -> np.ndarray:
-        squares = np.add.outer(np.einsum("ij,ij->i", support, support), np.einsum("ij,ij->i", X, X))
-        return self.model.gamma * (2 * (support @ X.T) - squares)
+    def kernel_arguments(self, support: np.ndarray, X: np.ndarray) -> np.ndarray:
+        squared_norms = np.add.outer(np.einsum("ij,ij->i", support, support), np.einsum("ij,ij->i", X, X))
+        return self.model.gamma * (2 * (support @ X.T) - squared_norms)
 
-    def terms(self, support: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return _log_factors(np.ascontiguousarray(support), values, self.model.gamma)
+    def feature_terms(self, support_values: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return _log_factors(np.ascontiguousarray(support_values), values, self.model.gamma)
 
-    def left(self, own: np.ndarray) -> list[np.ndarray]:
-        return [np.exp(own)]
+    def chosen_factors(self, chosen: np.ndarray) -> list[np.ndarray]:
+        return [np.exp(chosen)]
 
-    def right(self, rest: np.ndarray) -> list[np.ndarray]:
+    def rest_factors(self, rest: np.ndarray) -> list[np.ndarray]:
         return [np.exp(rest)]
 
     def n_terms(self, X: np.ndarray) -> int | None:
-        """The series is that of exp(2 gamma * step * support value), and `reach` bounds the exponent."""
-        reach = 4 * self.model.gamma * max(np.abs(X).max(), np.abs(self.model.support).max()) ** 2
-        if reach > MOST_REACH:
+        """The series is that of exp(2 gamma * step * support value), so its length follows from that exponent."""
+        largest_value = max(np.abs(X).max(), np.abs(self.model.support).max())
+        exponent_bound = 4 * self.model.gamma * largest_value**2
+        if exponent_bound > LARGEST_EXPONENT:
             return None
-        # Interactions can be as small as the term in reach².
-        return next(n for n in count(3) if reach ** (n - 2) / factorial(n) < LAST_TERM)
+        # Interactions can be as small as the quadratic term, so the last term is measured against that.
+        n_terms = 3
+        while exponent_bound ** (n_terms - 2) / factorial(n_terms) >= LAST_TERM:
+            n_terms += 1
+        return n_terms
 
-    def derivatives(self, sums: np.ndarray, n_terms: int) -> Iterator[tuple[float, np.ndarray]]:
-        values = np.exp(sums)
-        return ((2**q / factorial(q), values) for q in range(n_terms))
+    def taylor_terms(self, arguments: np.ndarray, n_terms: int) -> Iterator[tuple[float, np.ndarray]]:
+        K = np.exp(arguments)
+        return ((2**q / factorial(q), K) for q in range(n_terms))
 
     def envelope(self, values: np.ndarray) -> np.ndarray:
         return np.exp(-self.model.gamma * values**2)
 
     def shap(self, X: np.ndarray, background: np.ndarray, seed: int) -> np.ndarray:
-        def explain(part: slice) -> np.ndarray:
-            shares = (self._pairs(X[part], background[others], EXACT) for others in blocks(len(background), 32))
-            return np.asarray(sum(share.sum(axis=1) for share in shares)) / len(background)
+        def values_of(rows: slice) -> np.ndarray:
+            total = np.zeros(X[rows].shape)
+            for block in blocks(len(background), BACKGROUND_BLOCK):
+                total += self._exact_shares(X[rows], background[block], EXACT_TOLERANCE).sum(axis=1)
+            return total / len(background)
 
-        return np.concatenate(list(map_threads(explain, blocks(len(X), 16))))
+        return np.concatenate(list(map_threads(values_of, blocks(len(X), ROWS_PER_TASK))))
 
     def sample_shap(self, X: np.ndarray, background: np.ndarray, seed: int, effort: float) -> Replicates | None:
-        """Mixing the factors geometrically, a^t c^(1-t), is nearly right and separates rows from background rows.
-
-        That part is taken over the whole background, and only the small remainder is sampled.
-        """
-        nodes = self._count_nodes(X[:16], background[-16:], SAMPLED).mean()
-        affordable = max(effort * WORK / (len(X) * self.model.support.size * nodes), REPLICATES)
-        if len(background) <= affordable:
+        """Take the geometric approximation over the whole background, and sample only the small remainder."""
+        n_features = X.shape[1]
+        typical_nodes = self._count_nodes(X[:16], background[-16:], SAMPLED_TOLERANCE).mean()
+        work_per_background_row = len(X) * self.model.support.size * typical_nodes
+        n_affordable = max(effort * WORK / work_per_background_row, REPLICATES)
+        if len(background) <= n_affordable:
             return None
-        draws, group = int(affordable / REPLICATES), int(np.clip(len(X) // 16, 1, 8))
+        n_draws = int(n_affordable / REPLICATES)
+        rows_per_group = int(np.clip(len(X) // 16, 1, 8))
 
-        def remainder(part: slice) -> np.ndarray:
-            rng = np.random.default_rng([seed, part.start])
-            drawn = background[rng.integers(len(background), size=(draws, REPLICATES))]
-            total = np.zeros((REPLICATES, *X[part].shape))
-            for some in blocks(draws, 8):
-                others = drawn[some].reshape(-1, X.shape[1])
-                gaps = self._pairs(X[part], others, SAMPLED) - self._smooth_pairs(X[part], others)
-                total += gaps.reshape(len(gaps), -1, REPLICATES, X.shape[1]).sum(axis=1).swapaxes(0, 1)
-            return total / draws
+        def remainder_of(group: slice) -> np.ndarray:
+            rows = X[group]
+            rng = np.random.default_rng([seed, group.start])
+            drawn = background[rng.integers(len(background), size=(n_draws, REPLICATES))]
+            total = np.zeros((REPLICATES, len(rows), n_features))
+            for block in blocks(n_draws, DRAWS_PER_BLOCK):
+                sample = drawn[block].reshape(-1, n_features)
+                remainders = self._exact_shares(rows, sample, SAMPLED_TOLERANCE) - self._geometric_shares(rows, sample)
+                by_replicate = remainders.reshape(len(rows), -1, REPLICATES, n_features).sum(axis=1)
+                total += by_replicate.swapaxes(0, 1)
+            return total / n_draws
 
-        remainders = np.concatenate(list(map_threads(remainder, blocks(len(X), group))), axis=1)
-        return Replicates(self._smooth(X, background) + remainders, group, draws)
+        remainders = np.concatenate(list(map_threads(remainder_of, blocks(len(X), rows_per_group))), axis=1)
+        values = self._mean_geometric_shares(X, background) + remainders
+        return Replicates(values, rows_per_group=rows_per_group, n_draws=n_draws)
 
-    def _smooth(self, X: np.ndarray, background: np.ndarray) -> np.ndarray:
-        """The mean of `_smooth_pairs` over the background, by matrix products."""
-        model, squares = self.model, background**2
+    def _geometric_shares(self, X: np.ndarray, background: np.ndarray) -> np.ndarray:
+        """Shares under geometric mixing, (n_rows, n_background, n_features).
+
+        For a row x, a background row b and a support vector s, feature j gets log(a_j / c_j) times the integral of the
+        mixed kernel. That logarithm is gamma (x_j - b_j) (2 s_j - x_j - b_j).
+        """
+        model = self.model
+        row_arguments = self.kernel_arguments(model.support, X).T
+        background_arguments = self.kernel_arguments(model.support, background).T
+        integrals = np.zeros((len(X), len(background), len(model.support)))  # times the support vectors' weights
+        for t, node_weight in gauss_rule(GEOMETRIC_NODES):
+            row_factors = np.exp(t * row_arguments)
+            background_factors = node_weight * model.weights * np.exp((1 - t) * background_arguments)
+            integrals += row_factors[:, None] * background_factors
+        support_terms = 2 * np.tensordot(integrals, model.support, 1)
+        row_terms = (X[:, None] + background) * integrals.sum(axis=2, keepdims=True)
+        return model.gamma * (X[:, None] - background) * (support_terms - row_terms)
+
+    def _mean_geometric_shares(self, X: np.ndarray, background: np.ndarray) -> np.ndarray:
+        """The mean of `_geometric_shares` over the background, (n_rows, n_features), by matrix products.
+
+        The logarithm there is also gamma ((b² - 2 s b) + x (2 s - x)), so it needs three moments of the background.
+        """
+        model = self.model
+        background_squares = background**2
         values = np.zeros(X.shape)
-        for part in blocks(len(model.support), 2 * BATCH // max(len(X), len(background))):
-            support, weights = model.support[part], model.weights[part, None]
-            at_rows, at_background = self.sums(support, X).T, self.sums(support, background)
-            for node, weight in _gauss(SMOOTH_NODES):
-                near, far = np.exp(node * at_rows), np.exp((1 - node) * at_background)
-                mass = weights * far.sum(axis=1)[:, None]
-                first, second = weights * (far @ background), weights * (far @ squares)
-                gain = near @ (second - 2 * support * first) + X * (2 * (near @ (mass * support)) - X * (near @ mass))
-                values += weight * gain
+        for block in blocks(len(model.support), 2 * BATCH // max(len(X), len(background))):
+            support = model.support[block]
+            weights = model.weights[block, None]
+            row_arguments = self.kernel_arguments(support, X).T
+            background_arguments = self.kernel_arguments(support, background)
+            for t, node_weight in gauss_rule(GEOMETRIC_NODES):
+                row_factors = np.exp(t * row_arguments)
+                background_factors = np.exp((1 - t) * background_arguments)
+                zeroth_moment = weights * background_factors.sum(axis=1)[:, None]
+                first_moment = weights * (background_factors @ background)
+                second_moment = weights * (background_factors @ background_squares)
+                background_terms = row_factors @ (second_moment - 2 * support * first_moment)
+                row_terms = X * (2 * (row_factors @ (zeroth_moment * support)) - X * (row_factors @ zeroth_moment))
+                values += node_weight * (background_terms + row_terms)
         return values * model.gamma / len(background)
 
-    def _smooth_pairs(self, X: np.ndarray, background: np.ndarray) -> np.ndarray:
-        """Shares under geometric mixing, (n_rows, n_background, n_features)."""
-        model = self.model
-        at_rows, at_background = (self.sums(model.support, rows).T for rows in (X, background))
-        mass = np.zeros((len(X), len(background), len(model.support)))
-        for node, weight in _gauss(SMOOTH_NODES):
-            mass += np.exp(node * at_rows)[:, None] * (weight * model.weights * np.exp((1 - node) * at_background))
-        pull = 2 * np.tensordot(mass, model.support, 1) - (X[:, None] + background) * mass.sum(axis=2, keepdims=True)
-        return model.gamma * (X[:, None] - background) * pull
-
-    def _pairs(self, X: np.ndarray, background: np.ndarray, tolerance: float) -> np.ndarray:
+    def _exact_shares(self, X: np.ndarray, background: np.ndarray, tolerance: float) -> np.ndarray:
         """Shapley values of each row against each background row, (n_rows, n_background, n_features)."""
-        model, n_features = self.model, X.shape[1]
-        needed, rule_of_pair = np.unique(self._count_nodes(X, background, tolerance), return_inverse=True)
-        rules, ends = np.concatenate([_gauss(n_nodes) for n_nodes in needed]), np.cumsum(needed)
-        spans = np.column_stack([ends - needed, ends])[rule_of_pair]
-        padding = (0, 0), (0, -n_features % 16)  # factors of 1, which fill the last SIMD register
-        rows = np.pad(np.vstack([X, background]), padding)
-        shares = np.zeros((len(X), len(background), rows.shape[1]))
-        for part in blocks(len(model.support), TILE // rows.size):
-            factors = _floored_log_factors(model.support[part], rows, model.gamma)
-            _integrate(np.exp(factors, out=factors), model.weights[part], rules, spans, shares)
-        return shares[:, :, :n_features]
+        n_nodes = self._count_nodes(X, background, tolerance)
+        return integrate_shares(self.model, X, background, n_nodes)
 
     def _count_nodes(self, X: np.ndarray, background: np.ndarray, tolerance: float) -> np.ndarray:
-        """For each pair, enough nodes for Gauss's error term to fall below `tolerance`.
+        """Enough quadrature nodes for each pair, (n_rows, n_background).
 
-        The integrand's r-th derivative is at most rate^r times the integrand, where rate bounds the sum over
-        features of |a - c| / min(a, c).
+        The integrand's r-th derivative is at most rate^r times the integrand, where rate bounds the sum over features
+        of |a - c| / min(a, c). With l = |log(a / c)|, that ratio is l * exprel(l).
         """
-        gamma, support = self.model.gamma, self.model.support
-        reach = [np.sqrt(np.abs(self.sums(support, rows)).max(axis=0) * gamma) for rows in (X, background)]
-        log_ratios = cdist(X, background) * np.add.outer(*reach)  # bounds the sum of |log(a / c)|, by Cauchy-Schwarz
-        middle, ends = X[:, None] + background, (support.min(axis=0), support.max(axis=0))
-        widest = np.maximum(*(np.abs(middle - 2 * end) for end in ends))
-        rate = log_ratios * exprel(gamma * (np.abs(X[:, None] - background) * widest).max(axis=2))
-        counts = np.arange(NODES, _most_nodes(X.shape[1], tolerance) + 1, NODES)
-        log_constant = 4 * gammaln(counts + 1) - 3 * gammaln(2 * counts + 1) - np.log(2 * counts + 1)
-        highest_rate = np.exp((np.log(tolerance) - log_constant) / (2 * counts))
-        return counts[np.searchsorted(highest_rate[:-1], rate)]
+        gamma = self.model.gamma
+        support = self.model.support
+
+        # By Cauchy-Schwarz, this bounds the sum of l over features, for any support vector.
+        row_radii = np.sqrt(np.abs(self.kernel_arguments(support, X)).max(axis=0) * gamma)
+        background_radii = np.sqrt(np.abs(self.kernel_arguments(support, background)).max(axis=0) * gamma)
+        summed_log_ratio = cdist(X, background) * np.add.outer(row_radii, background_radii)
+
+        # And this bounds any one feature's l, which is gamma |x - b| |x + b - 2 s|.
+        pair_sums = X[:, None] + background
+        from_lowest = np.abs(pair_sums - 2 * support.min(axis=0))
+        from_highest = np.abs(pair_sums - 2 * support.max(axis=0))
+        from_furthest = np.maximum(from_lowest, from_highest)
+        largest_log_ratio = gamma * (np.abs(X[:, None] - background) * from_furthest).max(axis=2)
+
+        rates = summed_log_ratio * exprel(largest_log_ratio)
+        return nodes_needed(rates, X.shape[1], tolerance)
 
 
 @simd_kernel
-def _log_factors(support: np.ndarray, values: np.ndarray, gamma: float) -> np.ndarray:
-    result = np.empty((len(support), len(values)))
-    for k in range(len(support)):
-        at = support[k]
+def _log_factors(support_values: np.ndarray, values: np.ndarray, gamma: float) -> np.ndarray:
+    """-gamma (value - support value)² for one feature, (n_support, n_values)."""
+    log_factors = np.empty((len(support_values), len(values)))
+    for k in range(len(support_values)):
+        support_value = support_values[k]
         for i in range(len(values)):
-            result[k, i] = -gamma * (values[i] - at) ** 2
-    return result
-
-
-@simd_kernel
-def _floored_log_factors(support: np.ndarray, rows: np.ndarray, gamma: float) -> np.ndarray:
-    result = np.zeros((len(rows), len(support), rows.shape[1]))
-    for row in range(len(rows)):
-        for k in range(len(support)):
-            for j in range(support.shape[1]):
-                result[row, k, j] = max(-gamma * (rows[row, j] - support[k, j]) ** 2, LOG_FLOOR)
-    return result
-
-
-@simd_kernel
-def _integrate(
-    factors: np.ndarray, weights: np.ndarray, rules: np.ndarray, spans: np.ndarray, shares: np.ndarray
-) -> None:
-    """Add to `shares`. `factors` holds the rows and then the background; `spans` picks each pair's part of `rules`."""
-    n_rows, n_background, n_features = shares.shape
-    for row in range(n_rows):
-        for other in range(n_background):
-            for q in range(spans[row, other, 0], spans[row, other, 1], NODES):
-                t0, t1, t2, t3 = rules[q, 0], rules[q + 1, 0], rules[q + 2, 0], rules[q + 3, 0]
-                start = n_rows + other
-                for k in range(len(weights)):
-                    p0 = p1 = p2 = p3 = weights[k]
-                    for j in range(n_features):
-                        c = factors[start, k, j]
-                        step = factors[row, k, j] - c
-                        p0 *= c + t0 * step
-                        p1 *= c + t1 * step
-                        p2 *= c + t2 * step
-                        p3 *= c + t3 * step
-                    p0, p1, p2, p3 = p0 * rules[q, 1], p1 * rules[q + 1, 1], p2 * rules[q + 2, 1], p3 * rules[q + 3, 1]
-                    for j in range(n_features):
-                        c = factors[start, k, j]
-                        step = factors[row, k, j] - c
-                        m0, m1, m2, m3 = c + t0 * step, c + t1 * step, c + t2 * step, c + t3 * step
-                        low, high = m0 * m1, m2 * m3
-                        quotients = ((p0 * m1 + p1 * m0) * high + (p2 * m3 + p3 * m2) * low) / (low * high)
-                        shares[row, other, j] += step * quotients
+            log_factors[k, i] = -gamma * (values[i] - support_value) ** 2
+    return log_factors

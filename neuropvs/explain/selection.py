@@ -1,7 +1,6 @@
 """Which features does an elastic net weight more than chance would? The test of Candia and Tsang's eNetXplorer."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,50 +10,75 @@ from neuropvs.algorithms.elastic_problem import Sums, check_settings
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.basis import CovariateModel, covariate_basis
 from neuropvs.evaluation.covariates import Adjustment
-from neuropvs.evaluation.folds import Fold, label_codes, make_folds
 from neuropvs.evaluation.inputs import check_inputs
-from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.evaluation.significance import ALPHA
 from neuropvs.evaluation.targets import check_regression
+from neuropvs.explain.selection_fits import Draws, held_out_products, path_quality, permutation_run
 from neuropvs.runtime.tasks import run_tasks
 
 TIE = 1e-5  # a permutation that changes nothing must tie with the target, whatever the rounding
 CALIBRATION_PERMUTATIONS = 199
 CALIBRATION_STEPS = slice(5, 76, 10)  # of the path's 100
+FEATURES_SHOWN = 5
+
+# glmnet's path of penalties.
+PATH_STEPS = 100
+FEWEST_STEPS = 5
+LEAST_IMPROVEMENT = 1e-5  # as a share of R²
+PERFECT_R2 = 0.999
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Selection:
-    """Coefficients are in units of y per SD of a feature."""
+    """The result of `permutation_selection`.
 
-    features: pd.DataFrame  # a row per feature: eNetXplorer's columns, and the corrected `p_fwe`
+    Attributes
+    ----------
+    features : DataFrame
+        A row for each feature. Coefficients are in units of y per SD of the feature. The columns are:
+
+        - `feature`: its label or position.
+        - `coef_wmean`, `coef_wsd`: the mean and SD over runs of a run's mean non-zero coefficient, weighted by how
+          often it was non-zero. The mean is NaN if the feature was never selected.
+        - `freq_mean`, `freq_sd`: the share of folds that select it.
+        - `null_coef_wmean` and so on: the same four for the permuted targets.
+        - `p_coef`, `p_freq`: eNetXplorer's uncorrected p-values for the coefficient and the frequency.
+        - `p_fwe`: the p to select by, corrected for all features. It is never below the model's `p`.
+    penalty : float
+        The penalty that was given or chosen.
+    quality : float
+        The median over runs of the correlation between y and its out-of-fold predictions.
+    p, p_calibrated : float
+        The test of the model as a whole, in which every permutation chooses its own penalty.
+    p_enetxplorer : float
+        That package's test of the model. Its permutations reuse the real target's penalty, so it is too small.
+    path : DataFrame
+        The `penalty` and the `quality` of each candidate.
+    """
+
+    features: pd.DataFrame
     penalty: float
-    quality: float  # the median over runs of the correlation between y and its out-of-fold predictions
-    p_calibrated: float  # the model's p, when every permutation chooses its own penalty
-    p_enetxplorer: float  # its permutations reuse the real target's penalty, so it is too small
-    path: pd.DataFrame  # penalty and quality of each candidate
+    quality: float
+    p_calibrated: float
+    p_enetxplorer: float
+    path: pd.DataFrame
 
     @property
     def p(self) -> float:
         """The p by which to claim signal."""
         return self.p_calibrated
 
+    def __repr__(self) -> str:
+        n_selected = (self.features["p_fwe"] < ALPHA).sum()
+        return (
+            f"<Selection: {n_selected} of {len(self.features)} features at p_fwe < {ALPHA}, "
+            f"quality {self.quality:.2f}, p = {self.p:.3g}>"
+        )
 
-class Draws:
-    """Each run's folds and permutations, made on demand from the seed and the run's number."""
-
-    def __init__(self, n_rows: int, folds: int, groups: Any, sites: Any, seed: int) -> None:
-        self.n_rows, self.n_folds, self.seed = n_rows, folds, seed
-        self.groups = label_codes(groups, n_rows)
-        self.sites = None if sites is None else label_codes(sites, n_rows, "sites")
-        self.exchangeability = Exchangeability(n_rows, self.groups, self.sites)
-
-    def folds(self, run: int) -> list[Fold]:
-        seed = int(np.random.default_rng([self.seed, run, 0]).integers(2**63))
-        return make_folds(self.n_rows, self.n_folds, self.groups, self.sites, seed)
-
-    def orders(self, run: int, permutations: int) -> np.ndarray:
-        """Shape (permutations, n_rows)."""
-        return self.exchangeability.draw(permutations, np.random.default_rng([self.seed, run, 1]))
+    def _repr_html_(self) -> str:
+        leading = self.features.nsmallest(FEATURES_SHOWN, ["p_fwe", "p_coef"])
+        table = leading[["feature", "coef_wmean", "freq_mean", "p_fwe"]]
+        return table.to_html(index=False, float_format="{:.3g}".format)
 
 
 def permutation_selection(
@@ -72,25 +96,38 @@ def permutation_selection(
     covariate_model: CovariateModel = "flexible",
     seed: int = 0,
 ) -> Selection:
-    """Compare an elastic net's coefficients with those for permuted targets, over repeated cross-validation.
+    """Find the features that an elastic net weights more than it does for a permuted target.
+
+    Each run deals the rows into new folds, and fits the target and several permutations of it in every fold. That gives
+    eNetXplorer's statistics. Another 199 permutations test the model as a whole, and correct each feature's p for all
+    the others. The null is that no feature is related to the target, so a feature can be selected because it correlates
+    with one that matters.
 
     Parameters
     ----------
     X : array or DataFrame of shape (n_rows, n_features)
+        The features, in any units.
     y : array of shape (n_rows,)
-    mixture, penalty : float
-        As in glmnet. Without a penalty, the one on glmnet's path with the best quality is taken.
-    runs, permutations, folds : int
-        Each run deals new folds, and fits the target and this many permutations of it in each.
+        The target.
+    mixture : float
+        From 0 (ridge) to 1 (lasso), as in `ElasticNet`.
+    penalty : float, optional
+        In the units of y. By default, the one on glmnet's path whose out-of-fold predictions correlate best with y.
+    runs : int, default 100
+        The number of cross-validations.
+    permutations : int, default 25
+        The number of permuted targets in each run.
+    folds : int, default 10
+        The number of folds in each run.
     covariates : array or DataFrame of shape (n_rows, n_columns), optional
         Removed from X and y. Text and categorical columns are categories.
     groups : array of shape (n_rows,), optional
         Each row's family. Families stay in one fold and are permuted whole.
     sites : array of shape (n_rows,), optional
         A categorical covariate, within which permutations stay.
-    covariate_model : {"flexible", "linear"}
+    covariate_model : {"flexible", "linear"}, default "flexible"
         "flexible" adds as many curves and products of the covariates as the cohort's size allows.
-    seed : int
+    seed : int, default 0
         Fixes the folds and the permutations.
 
     Returns
@@ -108,7 +145,10 @@ def permutation_selection(
     >>> import numpy as np
     >>> from neuropvs.explain import permutation_selection
     >>> X = np.random.default_rng(0).normal(size=(200, 10))
-    >>> permutation_selection(X, X[:, 3], mixture=1, runs=2).features.query("p_fwe < 0.05")["feature"].tolist()
+    >>> selection = permutation_selection(X, X[:, 3], mixture=1, runs=2)
+    >>> selection
+    <Selection: 1 of 10 features at p_fwe < 0.05, quality 1.00, p = 0.005>
+    >>> selection.features.query("p_fwe < 0.05")["feature"].tolist()
     [3]
     """
     if mixture is None:
@@ -117,18 +157,40 @@ def permutation_selection(
     if runs < 1 or permutations < 1:
         raise UsageError(f"runs and permutations must be at least 1, not {runs} and {permutations}.")
     check_inputs(X=X, y=y, covariates=covariates, groups=groups, sites=sites)
-    values, target = check_regression(X, y)
+    features, target = check_regression(X, y)
     draws = Draws(len(target), folds, groups, sites, seed)
-    adjustment = Adjustment(covariate_basis(covariates, len(target), sites, covariate_model, groups=groups).matrix)
-    centred = _residuals(np.column_stack([values, target]), adjustment)
-    if not (centred[:, -1].any() and centred[:, :-1].any()):
+
+    basis = covariate_basis(covariates, len(target), sites, covariate_model, groups=groups)
+    adjustment = Adjustment(basis.matrix)
+    residuals = _residuals(np.column_stack([features, target]), adjustment)
+    feature_residuals = residuals[:, :-1]
+    target_residuals = residuals[:, -1]
+    if not (target_residuals.any() and feature_residuals.any()):
         raise DataError(
             "y and at least one feature must vary, within sites and beyond any covariates. Check the columns."
         )
-    result = select_with_draws(centred[:, :-1], centred[:, -1], mixture, penalty, runs, permutations, draws, adjustment)
+
+    selection = select_with_draws(
+        feature_residuals,
+        target_residuals,
+        mixture,
+        penalty,
+        runs=runs,
+        permutations=permutations,
+        draws=draws,
+        adjustment=adjustment,
+    )
     if isinstance(X, pd.DataFrame):
-        result.features["feature"] = X.columns
-    return result
+        selection.features["feature"] = X.columns
+    return selection
+
+
+def _residuals(values: np.ndarray, adjustment: Adjustment) -> np.ndarray:
+    """The columns less their covariates. One that those explain fully becomes exactly 0."""
+    residuals = adjustment.residual(values)
+    # Such a column is left with rounding noise, which scaling would turn into a feature.
+    is_more_than_rounding = np.abs(residuals).max(axis=0) > 1e-10 * np.abs(values).max(axis=0)
+    return residuals * is_more_than_rounding
 
 
 def select_with_draws(
@@ -143,74 +205,83 @@ def select_with_draws(
 ) -> Selection:
     """The test on checked residuals of `adjustment`, with the folds and permutations that `draws` gives."""
     sd = X.std(axis=0, ddof=1)
-    X = X / np.where(sd > 0, sd, 1)
-    sums = Sums(X, y[:, None])
+    sums = Sums(X / np.where(sd > 0, sd, 1), y[:, None])
+
+    path = None
     if penalty is None:
-        penalties = default_path(sums, mixture)
-        by_run = run_tasks(_path_quality, range(runs), sums, mixture, penalties, draws, label="Choosing the penalty")
-        qualities = np.median(by_run, axis=0)
-        chosen = float(penalties[qualities.argmax()])
-    else:
-        chosen = float(penalty)
-    results = run_tasks(_run, range(runs), sums, mixture, chosen, permutations, draws, label="Permutation selection")
-    coef, frequency, r = (np.array(part) for part in zip(*results, strict=True))
-    quality = float(np.median(r[:, 0]))
-    if penalty is not None:
-        penalties, qualities = np.array([chosen]), np.array([quality])
-    # Residuals of one fit are tied to each other. Permuted ones must be tied alike, or the ties pass for signal.
-    permuted = adjustment.residual(y[draws.orders(0, CALIBRATION_PERMUTATIONS)].T)
-    permuted *= y.std() / np.maximum(permuted.std(axis=0), TIE * y.std())
+        path = _score_path(sums, mixture, runs, draws)
+        penalty = path["penalty"].iloc[path["quality"].to_numpy().argmax()]
+    penalty = float(penalty)
+
+    # eNetXplorer's statistics.
+    results = run_tasks(
+        permutation_run, range(runs), sums, mixture, penalty, permutations, draws, label="Permutation selection"
+    )
+    features = _feature_table(
+        coef=np.array([run.coef for run in results]), frequency=np.array([run.frequency for run in results])
+    )
+    r = np.array([run.r for run in results])
+    target_r = r[:, :1]
+    null_r = r[:, 1:]
+    quality = float(np.median(target_r))
+    p_enetxplorer = float((1 + np.sum(null_r >= target_r - TIE)) / (1 + runs * permutations))
+    if path is None:
+        path = pd.DataFrame({"penalty": [penalty], "quality": [quality]})
+
+    # The tests that hold their error rates.
+    permuted = _permuted_residuals(y, draws.orders(0, CALIBRATION_PERMUTATIONS), adjustment)
     calibration = sums.with_responses(np.column_stack([y, permuted]))
     p_calibrated = _calibrated_p(calibration, mixture, draws)
     # The penalty was chosen for the real target, so its coefficients count only if the model as a whole does.
-    p_fwe = np.maximum(_family_wise_p(calibration, mixture, chosen), p_calibrated)
+    features["p_fwe"] = np.maximum(_family_wise_p(calibration, mixture, penalty), p_calibrated)
+
     return Selection(
-        features=_feature_table(coef, frequency).assign(p_fwe=p_fwe),
-        penalty=chosen,
+        features=features,
+        penalty=penalty,
         quality=quality,
         p_calibrated=p_calibrated,
-        p_enetxplorer=float((1 + np.sum(r[:, 1:] >= r[:, :1] - TIE)) / (1 + runs * permutations)),
-        path=pd.DataFrame({"penalty": penalties, "quality": qualities}),
+        p_enetxplorer=p_enetxplorer,
+        path=path,
     )
 
 
-def default_path(sums: Sums, mixture: float) -> np.ndarray:
+def _score_path(sums: Sums, mixture: float, runs: int, draws: Draws) -> pd.DataFrame:
+    """Each `penalty` of glmnet's path, with its `quality`: the median over runs of the out-of-fold correlation."""
+    penalties = _glmnet_path(sums, mixture)
+    r_by_run = run_tasks(path_quality, range(runs), sums, mixture, penalties, draws, label="Choosing the penalty")
+    return pd.DataFrame({"penalty": penalties, "quality": np.median(r_by_run, axis=0)})
+
+
+def _glmnet_path(sums: Sums, mixture: float) -> np.ndarray:
     """glmnet's penalties: 100 falling steps, cut short once the fit to all rows is perfect or stops improving."""
     problem = sums.problem()
-    penalties = problem.largest_penalty(mixture)[0] * _path_steps(sums.X.raw)
-    coef = problem.fit(mixture, penalties)[0] * problem.x_sd / problem.y_sd
-    explained = np.sum(coef * (2 * problem.cross - coef @ problem.gram), axis=1)
-    done = (np.diff(explained, prepend=0) < 1e-5 * explained) | (explained > 0.999)
-    done[:4], done[-1] = False, True
-    return penalties[: done.argmax() + 1]
+    penalties = problem.largest_penalty(mixture)[0] * _path_fractions(sums)
+    coef, _ = problem.fit(mixture, penalties)
+    standardised = coef * problem.x_sd / problem.y_sd
+    r2 = np.sum(standardised * (2 * problem.cross - standardised @ problem.gram), axis=1)
+
+    has_stalled = np.diff(r2, prepend=0) < LEAST_IMPROVEMENT * r2
+    may_end = has_stalled | (r2 > PERFECT_R2)
+    may_end[: FEWEST_STEPS - 1] = False
+    may_end[-1] = True
+    return penalties[: may_end.argmax() + 1]
 
 
-def _path_steps(X: np.ndarray) -> np.ndarray:
-    return np.geomspace(1, 0.01 if len(X) < X.shape[1] else 1e-4, 100)
+def _path_fractions(sums: Sums) -> np.ndarray:
+    """The steps of glmnet's path, as fractions of its largest penalty."""
+    n_rows, n_features = sums.X.raw.shape
+    smallest = 0.01 if n_rows < n_features else 1e-4
+    return np.geomspace(1, smallest, PATH_STEPS)
 
 
-def _residuals(values: np.ndarray, adjustment: Adjustment) -> np.ndarray:
-    """What the covariates explain fully becomes exactly 0."""
-    residuals = adjustment.residual(values)
-    # Such a column is left with rounding noise, which scaling would turn into a feature.
-    return residuals * (np.abs(residuals).max(axis=0) > 1e-10 * np.abs(values).max(axis=0))
+def _permuted_residuals(y: np.ndarray, orders: np.ndarray, adjustment: Adjustment) -> np.ndarray:
+    """Permutations of the residuals y, (n_rows, n_permutations), with the covariates removed again and the SD of y.
 
-
-def _path_quality(run: int, sums: Sums, mixture: float, penalties: np.ndarray, draws: Draws) -> np.ndarray:
-    parts = [_held_out(fold, sums, mixture, penalties, np.zeros(1, dtype=int))[1] for fold in draws.folds(run)]
-    return _pooled_r(parts)
-
-
-def _run(
-    run: int, plain: Sums, mixture: float, penalty: float, permutations: int, draws: Draws
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the target and then each permutation: the mean non-zero coefficients, the share of folds with one, and r."""
-    sums = _with_permuted(plain, draws.orders(run, permutations))
-    responses = np.arange(1 + permutations)
-    fits = [_held_out(fold, sums, mixture, np.array([penalty]), responses) for fold in draws.folds(run)]
-    coef = np.array([coef for coef, _ in fits])
-    selected = np.count_nonzero(coef, axis=0)
-    return coef.sum(axis=0) / np.maximum(selected, 1), selected / len(fits), _pooled_r([part for _, part in fits])
+    Residuals of one fit are tied to each other. Permuted ones must be tied alike, or the ties pass for signal.
+    """
+    permuted = adjustment.residual(y[orders].T)
+    permuted *= y.std() / np.maximum(permuted.std(axis=0), TIE * y.std())
+    return permuted
 
 
 def _calibrated_p(sums: Sums, mixture: float, draws: Draws) -> float:
@@ -218,83 +289,71 @@ def _calibrated_p(sums: Sums, mixture: float, draws: Draws) -> float:
 
     The first response of `sums` is the target, and the others are its permutations.
     """
-    penalties = np.outer(sums.problem().largest_penalty(mixture), _path_steps(sums.X.raw)[CALIBRATION_STEPS])
+    largest_penalties = sums.problem().largest_penalty(mixture)
+    penalties = np.outer(largest_penalties, _path_fractions(sums)[CALIBRATION_STEPS])  # (n_responses, n_steps)
     responses = np.arange(len(penalties))[:, None]
-    products, squares = np.sum(run_tasks(_held_out_products, draws.folds(0), sums, mixture, penalties, responses), 0)
-    statistics = np.divide(products, np.sqrt(squares), out=np.zeros_like(products), where=squares > 0)
-    best = statistics.reshape(penalties.shape).max(axis=1)
+    by_fold = run_tasks(held_out_products, draws.folds(0), sums, mixture, penalties, responses)
+    products, squared_products = np.sum(by_fold, axis=0)
+    studentised = np.divide(
+        products, np.sqrt(squared_products), out=np.zeros_like(products), where=squared_products > 0
+    )
+    best = studentised.reshape(penalties.shape).max(axis=1)
     return float(np.mean(best >= best[0] - TIE))
 
 
 def _family_wise_p(sums: Sums, mixture: float, penalty: float) -> np.ndarray:
-    """Each of the target's coefficients, ranked among the largest of every response. `sums` is as above."""
-    X, Y = sums.X, sums.Y
-    sizes = np.abs(sums.problem().fit(mixture, penalty, np.arange(Y.values.shape[1]), exact=False)[0])
+    """Each of the target's coefficients in a fit to all rows, ranked among the largest of every response.
+
+    The first response of `sums` is the target, and the others are its permutations.
+    """
+    n_rows, n_responses = sums.Y.values.shape
+    coef, _ = sums.problem().fit(mixture, penalty, np.arange(n_responses), exact=False)
+
     # Where a feature and a response vary most in the same people, chance gives larger coefficients.
-    expected_squares = np.outer(Y.squares, X.squares) / len(X.values)
-    excess = (Y.values**2).T @ X.values**2 / np.where(expected_squares > 0, expected_squares, np.inf)
-    sizes /= np.sqrt(np.maximum(excess, 1))
+    squared_products = (sums.Y.values**2).T @ sums.X.values**2
+    if_independent = np.outer(sums.Y.squares, sums.X.squares) / n_rows
+    variance_ratio = squared_products / np.where(if_independent > 0, if_independent, np.inf)
+    magnitudes = np.abs(coef) / np.sqrt(np.maximum(variance_ratio, 1))
+
     # A lasso hardly ever selects some features, so each one's own spread is steadied by the mean spread.
-    spread = np.sqrt(np.mean(sizes**2, axis=0))
-    statistics = sizes / np.maximum(spread + spread.mean(), np.finfo(float).tiny)
-    return np.mean(statistics.max(axis=1)[:, None] >= statistics[0] * (1 - TIE), axis=0)
-
-
-def _with_permuted(plain: Sums, orders: np.ndarray) -> Sums:
-    y = plain.Y.raw[:, 0]
-    return plain.with_responses(np.column_stack([y, y[orders].T]))
-
-
-def _predict(
-    fold: Fold, sums: Sums, mixture: float, penalties: np.ndarray, responses: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each fit: its coefficients, its held-out predictions, and the held-out values of its centred response."""
-    coef, intercept = sums.problem(fold.train).fit(mixture, penalties, responses, exact=False)
-    response = np.broadcast_arrays(penalties, responses)[1].ravel()
-    predicted = coef @ sums.X.raw[fold.test].T + (intercept - sums.Y.mean[response])[:, None]
-    return coef, predicted, sums.Y.values[fold.test].T[response]
-
-
-def _held_out_products(
-    fold: Fold, sums: Sums, mixture: float, penalties: np.ndarray, responses: np.ndarray
-) -> np.ndarray:
-    """For each fit: the sum of prediction times response over the held-out rows, and the sum of those squared."""
-    _, predicted, observed = _predict(fold, sums, mixture, penalties, responses)
-    products = predicted * observed
-    return np.array([products.sum(axis=1), np.vecdot(products, products)])
-
-
-def _held_out(
-    fold: Fold, sums: Sums, mixture: float, penalties: np.ndarray, responses: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each fit's coefficients, and the sums over held-out rows that its correlation with the response needs."""
-    coef, predicted, observed = _predict(fold, sums, mixture, penalties, responses)
-    pairs = (predicted, observed), (predicted, predicted), (observed, observed)
-    return coef, np.array([*(np.vecdot(*pair) for pair in pairs), predicted.sum(axis=1) / np.sqrt(len(sums.X.raw))])
-
-
-def _pooled_r(parts: list[np.ndarray]) -> np.ndarray:
-    """The correlation over all folds' rows, where the responses have mean 0. Constant predictions give 0."""
-    product, predicted_squares, observed_squares, scaled_total = np.sum(parts, axis=0)
-    spread = predicted_squares - scaled_total**2
-    varies = spread > 1e-20 * observed_squares
-    return np.where(varies, product, 0) / np.sqrt(np.where(varies, spread * observed_squares, 1))
+    spread = np.sqrt(np.mean(magnitudes**2, axis=0))
+    statistics = magnitudes / np.maximum(spread + spread.mean(), np.finfo(float).tiny)
+    largest = statistics.max(axis=1)
+    return np.mean(largest[:, None] >= statistics[0] * (1 - TIE), axis=0)
 
 
 def _feature_table(coef: np.ndarray, frequency: np.ndarray) -> pd.DataFrame:
-    """Both inputs have shape (runs, 1 + permutations, n_features), with the target first."""
+    """eNetXplorer's columns. Both inputs have shape (runs, 1 + permutations, n_features), with the target first."""
+    runs, n_responses, n_features = coef.shape
+    target_coef, null_coef = np.split(coef, [1], axis=1)
+    target_frequency, null_frequency = np.split(frequency, [1], axis=1)
+
+    both_select = (target_frequency > 0) & (null_frequency > 0)
+    null_is_as_large = both_select & (np.abs(null_coef) >= np.abs(target_coef) * (1 - TIE))
+    null_is_as_frequent = null_frequency >= target_frequency
+    n_permuted = runs * (n_responses - 1)
+    return pd.DataFrame(
+        {
+            "feature": np.arange(n_features),
+            **_summarise(target_coef, target_frequency, prefix=""),
+            **_summarise(null_coef, null_frequency, prefix="null_"),
+            "p_coef": (1 + null_is_as_large.sum(axis=(0, 1))) / (1 + both_select.sum(axis=(0, 1))),
+            "p_freq": (1 + null_is_as_frequent.sum(axis=(0, 1))) / (1 + n_permuted),
+        }
+    )
+
+
+def _summarise(coef: np.ndarray, frequency: np.ndarray, prefix: str) -> dict[str, np.ndarray]:
+    """Each feature's mean and SD over runs and responses, of its frequency and of its coefficient weighted by that."""
     n_features = coef.shape[2]
-    table = pd.DataFrame({"feature": np.arange(n_features)})
-    for prefix, models in (("", slice(1)), ("null_", slice(1, None))):
-        values, weights = coef[:, models].reshape(-1, n_features), frequency[:, models].reshape(-1, n_features)
-        total = np.where(weights.any(axis=0), weights.sum(axis=0), np.nan)
-        mean = (weights * values).sum(axis=0) / total
-        table[f"{prefix}coef_wmean"] = mean
-        table[f"{prefix}coef_wsd"] = np.nan_to_num(np.sqrt((weights * (values - mean) ** 2).sum(axis=0) / total))
-        table[f"{prefix}freq_mean"] = weights.mean(axis=0)
-        table[f"{prefix}freq_sd"] = pd.DataFrame(weights).std()
-    both = (frequency[:, :1] > 0) & (frequency[:, 1:] > 0)
-    larger = both & (np.abs(coef[:, 1:]) >= np.abs(coef[:, :1]) * (1 - TIE))
-    table["p_coef"] = (1 + larger.sum(axis=(0, 1))) / (1 + both.sum(axis=(0, 1)))
-    table["p_freq"] = (1 + (frequency[:, 1:] >= frequency[:, :1]).sum(axis=(0, 1))) / (1 + both[..., 0].size)
-    return table
+    coef = coef.reshape(-1, n_features)
+    frequency = frequency.reshape(-1, n_features)
+    total_weight = np.where(frequency.any(axis=0), frequency.sum(axis=0), np.nan)
+    mean = (frequency * coef).sum(axis=0) / total_weight
+    variance = (frequency * (coef - mean) ** 2).sum(axis=0) / total_weight
+    return {
+        f"{prefix}coef_wmean": mean,
+        f"{prefix}coef_wsd": np.nan_to_num(np.sqrt(variance)),
+        f"{prefix}freq_mean": frequency.mean(axis=0),
+        f"{prefix}freq_sd": pd.DataFrame(frequency).std().to_numpy(),  # NaN for one run, without NumPy's warning
+    }

@@ -7,9 +7,10 @@ from sklearn import linear_model
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.harness import regional_data
+from neuropvs.algorithms import elastic_solver
 from neuropvs.algorithms.elastic_net import PENALTIES, ElasticNet, tune_elastic_net, tuning_curve
 from neuropvs.algorithms.elastic_problem import Sums
-from neuropvs.errors import UsageError
+from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.folds import Fold, make_folds
 from neuropvs.runtime.threads import use_threads
 
@@ -111,6 +112,17 @@ def test_tuning_keeps_families_together():
 
 def test_a_constant_target_is_predicted_by_itself(train):
     assert_allclose(ElasticNet().fit(train[0], np.full(400, 0.1)).predict(train[0]), 0.1)
+
+
+def test_the_limit_on_steps_is_never_reached_silently(monkeypatch, train):
+    # A compiled kernel has its limit built in, so these two run as Python.
+    monkeypatch.setattr(elastic_solver, "_solve_remaining", elastic_solver._solve_remaining.py_func)
+    monkeypatch.setattr(elastic_solver, "_active_set", elastic_solver._active_set.py_func)
+    X, y, _ = train
+    assert ElasticNet(1, 0.01).fit(X, y).coef_.any()
+    monkeypatch.setattr(elastic_solver, "ACTIVE_SET_STEPS", 0)
+    with pytest.raises(DataError, match="did not converge"):
+        ElasticNet(1, 0.01).fit(X, y)
 
 
 @pytest.mark.parametrize("settings", [{"mixture": 1.5}, {"mixture": "lasso"}, {"penalty": -1}, {"penalty": np.nan}])

@@ -61,7 +61,7 @@ def test_matches_kernlab(reference, name):
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("solver", ["pairs", "interior"])
 def test_cost_path_matches_a_scikit_learn_fit_per_fold(monkeypatch, kernel, solver):
-    monkeypatch.setattr(Kernel, "patience", lambda self, X: 10**7 if solver == "pairs" else 1)
+    monkeypatch.setattr(Kernel, "max_pair_steps", lambda self, X: 10**7 if solver == "pairs" else 1)
     X, y = sample(120)
     folds, costs = make_folds(120, 3), [0.001, 0.03, 0.3, 3.0]
     expected = [
@@ -77,7 +77,7 @@ def test_cost_path_matches_a_scikit_learn_fit_per_fold(monkeypatch, kernel, solv
 def test_a_fit_in_blocks_is_the_whole_fit(monkeypatch, kernel, solver):
     monkeypatch.setattr(svr_fit, "KERNEL_ROWS", 100)
     if solver == "interior":
-        monkeypatch.setattr(Kernel, "patience", lambda self, X: 1)
+        monkeypatch.setattr(Kernel, "max_pair_steps", lambda self, X: 1)
     X, y = sample(300)
     model = fit_svr(X, y, kernel, 2.0, 0.1, tolerance=1e-4)
     np.testing.assert_allclose(model.predict(X), libsvm(kernel, 2.0, 0.1).fit(X, y).predict(X), atol=2e-3)

@@ -8,7 +8,8 @@ from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.folds import Fold
 from neuropvs.explain import selection
-from neuropvs.explain.selection import Draws, permutation_selection, select_with_draws
+from neuropvs.explain.selection import permutation_selection, select_with_draws
+from neuropvs.explain.selection_fits import Draws
 from neuropvs.runtime.threads import use_threads
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
