@@ -1,4 +1,5 @@
 import tomllib
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 from neuropvs.errors import DataError, UsageError
 from neuropvs.gfactor import FactorModelWarning, GFactor, likelihood
@@ -184,3 +188,28 @@ def test_copies_within_families_add_no_precision(reference):
     assert_allclose(copied.parameters_["se_robust"], alone.parameters_["se_robust"], rtol=1e-5)
     for name in ("chisq.scaled", "baseline.chisq.scaled", "cfi.robust", "rmsea.robust"):
         assert copied.fit_measures_[name] == pytest.approx(alone.fit_measures_[name], rel=1e-5)
+
+
+def test_passes_every_check_of_scikit_learn_that_gives_it_three_tests():
+    with warnings.catch_warnings(action="ignore", category=FactorModelWarning):  # its tables are noise
+        results = check_estimator(GFactor(), on_fail=None, on_skip=None)
+    failures = {result["check_name"]: str(result["exception"]) for result in results if result["status"] == "failed"}
+    assert {name: error for name, error in failures.items() if "array with 2 feature(s)" not in error} == {}
+    assert sum(result["status"] == "passed" for result in results) >= 30
+
+
+def test_names_its_scores_in_a_pipeline(battery):
+    pipeline = make_pipeline(GFactor(BATTERY), StandardScaler()).set_output(transform="pandas").fit(battery)
+    assert list(pipeline.transform(battery)) == list(pipeline.get_feature_names_out()) == ["g", *BATTERY]
+    assert pipeline.n_features_in_ == battery.shape[1]
+
+
+def test_an_array_is_scored_as_its_table_and_must_keep_its_columns(battery):
+    values = battery.to_numpy()
+    model = GFactor().fit(values)
+    assert_allclose(model.transform(values), GFactor().fit_transform(battery))
+    masked = np.ma.masked_array(values)
+    masked[3, 0] = np.ma.masked
+    assert np.flatnonzero(model.transform(masked)["g"].isna()).tolist() == [3]
+    with pytest.raises(ValueError, match="X has 11 features"):
+        model.transform(np.column_stack([battery.index, values]))
