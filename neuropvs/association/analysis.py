@@ -1,76 +1,24 @@
 """The public entry: test every feature against one target or several."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.special import stdtr
 
 from neuropvs.association.corrections import benjamini_hochberg, bonferroni
-from neuropvs.association.design import Design
-from neuropvs.association.enhancement import enhance
+from neuropvs.association.enhancement import signed_enhancement
 from neuropvs.association.graph import Graph
-from neuropvs.association.permutation import Permuter, family_wise_p, null_maxima
+from neuropvs.association.permutation import NullTargets, null_envelope, null_maxima, p_under_both_nulls
 from neuropvs.association.regression import Regression, ordinary_t
+from neuropvs.association.regressors import Regressors
+from neuropvs.association.result import Association
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.basis import CovariateModel
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.inputs import check_inputs
-
-
-@dataclass(frozen=True)
-class Association:
-    """Maps of shape (features,), or (targets, features) when y has columns. Every p is two-sided.
-
-    Attributes
-    ----------
-    beta, se : ndarray
-        The change in the feature per unit of the target, and its standard error.
-    t_studentised : ndarray
-        The statistic that is tested. It allows for unequal variances and for families.
-    p, p_fdr, p_bonferroni : ndarray
-        The p of `t_studentised`: as it is, and adjusted by Benjamini and Hochberg's and by Bonferroni's method.
-    t, p_parametric : ndarray
-        `beta / se` and its p on `df` degrees of freedom, as other tools give them. They assume normal errors and,
-        without families, equal variances.
-    t_ols : ndarray
-        The ordinary least-squares t. It differs from `t` only when `robust`.
-    tested : ndarray of shape (features,)
-        False where nothing varies beyond the covariates, which gives t = 0 and p = 1.
-    robust : bool
-        Whether `se` is cluster-robust.
-    df, n : int
-        The degrees of freedom of `t`, and the number of rows.
-    p_fwe, null_max_t : ndarray or None
-        With permutations: the family-wise p, and the null distribution of the largest `abs(t_studentised)`. That is
-        in rising order, and holds at each rank the larger of the permutations' and the sign flips' values.
-    tfce, p_tfce : ndarray or None
-        The signed enhancement of `t_studentised` and, with permutations, its family-wise p.
-    null_max_tfce : dict or None
-        As `null_max_t`, under "surface" and "volume" where they are present.
-    """
-
-    beta: np.ndarray
-    se: np.ndarray
-    t_studentised: np.ndarray
-    p: np.ndarray
-    p_fdr: np.ndarray
-    p_bonferroni: np.ndarray
-    t: np.ndarray
-    p_parametric: np.ndarray
-    t_ols: np.ndarray
-    tested: np.ndarray
-    robust: bool
-    df: int
-    n: int
-    p_fwe: np.ndarray | None = None
-    null_max_t: np.ndarray | None = None
-    tfce: np.ndarray | None = None
-    p_tfce: np.ndarray | None = None
-    null_max_tfce: dict[str, np.ndarray] | None = None
+from neuropvs.evaluation.neighbours import Adjacency
 
 
 def associate(
@@ -82,7 +30,7 @@ def associate(
     *,
     sites: ArrayLike | None = None,
     covariate_model: CovariateModel = "flexible",
-    adjacency: sparse.sparray | np.ndarray | None = None,
+    adjacency: Adjacency | None = None,
     tfce: bool = False,
     sizes: ArrayLike | None = None,
     on_surface: ArrayLike | None = None,
@@ -90,26 +38,34 @@ def associate(
 ) -> Association:
     """Fit `feature ~ target + covariates + site` for each feature and each target, and test the target's part.
 
+    The statistic is a studentised t, which stays valid when people differ in variance or are related. Family-wise
+    p-values compare it with the largest statistic of each null map, under both permutations of the target and flips
+    of each family's sign, and are the larger of the two.
+
     Parameters
     ----------
-    X : array or block matrix of shape (n, features)
-        It is never copied whole.
-    y : array of shape (n,) or (n, targets)
+    X : array or block matrix of shape (n_rows, n_features)
+        The maps, such as ``cohort.data``. It is never copied whole.
+    y : array of shape (n_rows,) or (n_rows, n_targets)
         Each target gets the result that it would alone.
-    covariates : array or DataFrame of shape (n, columns), optional
+    covariates : array or DataFrame of shape (n_rows, n_columns), optional
         Text and categorical columns are categories. For lesions, include `cohort.global_covariate`.
-    groups : array of shape (n,), optional
+    groups : array of shape (n_rows,), optional
         Each row's family. Tests and standard errors then take families, and not rows, to be independent.
     permutations : int
         How many permutations, and as many flips of sign, to draw for the family-wise p-values.
-    sites : array of shape (n,), optional
+    sites : array of shape (n_rows,), optional
         A categorical covariate, within which permutations stay.
     covariate_model : {"flexible", "linear"}
         "flexible" adds as many curves and products of the covariates as the cohort's size allows.
-    adjacency, sizes, on_surface : optional
-        The features' geometry, as in `neuropvs.association.tfce`.
+    adjacency : sparse matrix of shape (n_features, n_features), optional
+        Not zero where two features touch, as from `neuropvs.anatomy.adjacency`. Only TFCE uses it.
     tfce : bool
-        Whether to enhance the map too. It needs `adjacency`.
+        Whether to enhance the map too, as `neuropvs.association.tfce` does. It needs `adjacency`.
+    sizes : array of shape (n_features,), optional
+        For TFCE: each vertex's area or voxel's volume. By default, 1.
+    on_surface : boolean array of shape (n_features,), optional
+        For TFCE: which features are vertices. By default, none.
     seed : int
         Fixes the permutations and the flips, for any number of threads.
 
@@ -122,75 +78,93 @@ def associate(
     ----------
     Winkler AM et al. (2014). Permutation inference for the general linear model. NeuroImage 92:381-397.
 
+    DiCiccio CJ, Romano JP (2017). Robust permutation tests for correlation and regression coefficients. Journal of the
+    American Statistical Association 112:1211-1220.
+
     Examples
     --------
     >>> import numpy as np
     >>> from neuropvs import associate
     >>> X = np.random.default_rng(0).normal(size=(200, 50))
     >>> result = associate(X, X[:, 7] + X[:, 8], permutations=999)
+    >>> result
+    Association(200 rows, 50 of 50 features tested)
+      tests below 0.05: p 3, p_fdr 2, p_bonferroni 2, p_parametric 3, p_fwe 2
     >>> np.flatnonzero(result.p_fwe < 0.01).tolist()
     [7, 8]
     """
-    for name, count in {"permutations": permutations, "seed": seed}.items():
-        if not isinstance(count, Integral) or count < 0:
-            raise UsageError(f"{name} must be a whole number, zero or more, but is {count!r}.")
+    _check_whole_number("permutations", permutations)
+    _check_whole_number("seed", seed)
     if tfce and adjacency is None:
         raise UsageError("TFCE needs to know which features touch. Pass adjacency, a sparse matrix.")
     check_inputs(X=X, y=y, covariates=covariates, groups=groups, sites=sites)
     matrix = as_blocks(X)
     n_rows, n_features = matrix.shape
-    design = Design(y, n_rows, covariates, groups, sites, covariate_model)
+
+    # These check their inputs, so they come before the first pass over the matrix.
+    regressors = Regressors(
+        y, n_rows, covariates=covariates, groups=groups, sites=sites, covariate_model=covariate_model
+    )
     graph = Graph(n_features, adjacency, sizes, on_surface) if tfce else None
-    permuter = Permuter(design, seed) if permutations else None
+    null_targets = NullTargets(regressors, seed) if permutations else None
 
-    fit = Regression(matrix, design)
-    tested = fit.features.scale > 0
-    t = np.divide(fit.beta, fit.se, out=np.zeros_like(fit.beta), where=tested)
-    p = 2 * stdtr(min(design.df, design.residual_df), -np.abs(fit.t))
-    maps = {
-        "beta": fit.beta,
-        "se": fit.se,
-        "t_studentised": fit.t,
-        "p": p,
-        "p_fdr": _correct(benjamini_hochberg, p, tested),
-        "p_bonferroni": _correct(bonferroni, p, tested),
-        "t": t,
-        "p_parametric": 2 * stdtr(design.df, -np.abs(t)),
-        "t_ols": ordinary_t(fit.r, design.residual_df),
-    }
+    fit = Regression(matrix, regressors)
+    maps = _parametric_maps(fit, regressors)
     if graph is not None:
-        maps["tfce"] = np.array([enhance(row.astype(np.float32), graph) * np.sign(row) for row in fit.t])
+        maps["tfce"] = np.array([signed_enhancement(t_map, graph) for t_map in fit.t_studentised])
 
-    rows = 0 if np.ndim(y) == 1 else slice(None)
+    target_axis = 0 if np.ndim(y) == 1 else slice(None)  # a lone target's maps lose that axis
     null_max_tfce = None
-    if permuter is not None:
-        maxima = null_maxima(fit, permuter, graph, permutations)
-        envelope = np.sort(maxima, axis=-1).max(axis=1)
-        maps["null_max_t"] = envelope[:, 0]
-        maps["p_fwe"] = _family_wise(fit.t, maxima[:, :, :1], [slice(None)])
+    if null_targets is not None:
+        maxima = null_maxima(fit, null_targets, graph, permutations)
+        maps["null_max_t"] = null_envelope(maxima.t)[:, 0]
+        maps["p_fwe"] = p_under_both_nulls(fit.t_studentised, maxima.t, parts=[slice(None)])
         if graph is not None:
-            null_max_tfce = {kind: envelope[rows, column] for column, kind in enumerate(graph.kinds, start=1)}
-            maps["p_tfce"] = _family_wise(maps["tfce"], maxima[:, :, 1:], list(graph.kinds.values()))
+            envelope = null_envelope(maxima.tfce)
+            null_max_tfce = {kind: envelope[target_axis, place] for place, kind in enumerate(graph.kinds)}
+            maps["p_tfce"] = p_under_both_nulls(maps["tfce"], maxima.tfce, parts=list(graph.kinds.values()))
+
+    maps = {name: values[target_axis] for name, values in maps.items()}
     return Association(
-        **{name: values[rows] for name, values in maps.items()},
+        **maps,
         null_max_tfce=null_max_tfce,
-        tested=tested,
-        robust=bool(design.family_sums),
-        df=design.df,
+        tested=fit.features.tested,
+        robust=regressors.has_families,
+        df=regressors.df,
         n=n_rows,
     )
 
 
-def _correct(correction: Callable[[np.ndarray], np.ndarray], p: np.ndarray, tested: np.ndarray) -> np.ndarray:
+def _check_whole_number(name: str, value: int) -> None:
+    if not isinstance(value, Integral) or value < 0:
+        raise UsageError(f"{name} must be a whole number, zero or more, but is {value!r}.")
+
+
+def _parametric_maps(fit: Regression, regressors: Regressors) -> dict[str, np.ndarray]:
+    """Return the (n_targets, n_features) maps that need no permutations, under their names in `Association`."""
+    tested = fit.features.tested
+    t = np.divide(fit.beta, fit.se, out=np.zeros_like(fit.beta), where=tested)
+    p = _two_sided_p(fit.t_studentised, df=min(regressors.df, regressors.residual_df))
+    return {
+        "beta": fit.beta,
+        "se": fit.se,
+        "t_studentised": fit.t_studentised,
+        "p": p,
+        "p_fdr": _corrected(benjamini_hochberg, p, tested),
+        "p_bonferroni": _corrected(bonferroni, p, tested),
+        "t": t,
+        "p_parametric": _two_sided_p(t, df=regressors.df),
+        "t_ols": ordinary_t(fit.r, regressors.residual_df),
+    }
+
+
+def _two_sided_p(t: np.ndarray, df: int) -> np.ndarray:
+    return 2 * stdtr(df, -np.abs(t))
+
+
+def _corrected(correction: Callable[[np.ndarray], np.ndarray], p: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    """Correct each target's p-values over the features that were tested. The others get 1."""
     corrected = np.ones_like(p)
-    for row, values in zip(corrected, p, strict=True):
-        row[tested] = correction(values[tested])
+    for target, target_p in enumerate(p):
+        corrected[target, tested] = correction(target_p[tested])
     return corrected
-
-
-def _family_wise(statistics: np.ndarray, maxima: np.ndarray, parts: Sequence[np.ndarray | slice]) -> np.ndarray:
-    """For each target, the larger of the p-values under its two null distributions."""
-    p = np.empty_like(statistics)
-    for index, (values, nulls) in enumerate(zip(statistics, maxima, strict=True)):
-        p[index] = np.max([family_wise_p(np.abs(values), null, parts) for null in nulls], axis=0)
-    return p

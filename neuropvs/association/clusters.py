@@ -1,47 +1,94 @@
 """Connected groups of significant features."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import connected_components
 
 from neuropvs.association.graph import feature_sizes, per_feature
 from neuropvs.evaluation.inputs import masked_as_nan
-from neuropvs.evaluation.neighbours import edges_of
+from neuropvs.evaluation.neighbours import Adjacency, edges_of
 
 
 def find_clusters(
-    statistic: Any, significant: Any, adjacency: Any, sizes: Any = None
+    statistic: ArrayLike, significant: ArrayLike, adjacency: Adjacency, sizes: ArrayLike | None = None
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """Join significant neighbours whose statistic has the same sign. Zeros and NaNs belong to no cluster.
+    """Join significant neighbours whose statistic has the same sign into clusters.
 
-    Returns a table with the columns `cluster sign n_elements extent peak_index peak_value`, largest extent first,
-    and each feature's `cluster`: from 1, and 0 outside all of them.
+    The clusters describe the significant map, and have no p-value of their own.
+
+    Parameters
+    ----------
+    statistic : array of shape (n_features,)
+        A signed map, such as `t_studentised`. Zeros and NaNs belong to no cluster.
+    significant : boolean array of shape (n_features,)
+        The features to join.
+    adjacency : sparse matrix of shape (n_features, n_features)
+        Not zero where two features touch, as from `neuropvs.anatomy.adjacency`.
+    sizes : array of shape (n_features,), optional
+        Each vertex's area or voxel's volume. By default, 1.
+
+    Returns
+    -------
+    table : DataFrame
+        A row for each cluster, largest extent first: its number `cluster`, its `sign`, `n_elements`, its `extent`
+        (the sum of their sizes), and the `peak_index` and `peak_value` of its most extreme feature.
+    labels : ndarray of shape (n_features,)
+        Each feature's cluster, numbered from 1, and 0 outside all of them.
+
+    Examples
+    --------
+    Six features in a row, of which five are significant:
+
+    >>> import numpy as np
+    >>> from scipy import sparse
+    >>> from neuropvs.association import find_clusters
+    >>> t = np.array([3.0, 4.0, 1.0, -3.0, -5.0, -4.0])
+    >>> in_a_row = sparse.eye_array(6, k=1) + sparse.eye_array(6, k=-1)
+    >>> table, labels = find_clusters(t, np.abs(t) > 2, in_a_row)
+    >>> table
+       cluster  sign  n_elements  extent  peak_index  peak_value
+    0        1    -1           3     3.0           4        -5.0
+    1        2     1           2     2.0           1         4.0
+    >>> labels.tolist()
+    [2, 2, 0, 1, 1, 1]
     """
     n_features = np.size(statistic)
-    values = per_feature(masked_as_nan(statistic), n_features, "statistic", float)
-    chosen = per_feature(significant, n_features, "significant", bool)
-    members = np.flatnonzero(chosen & (np.abs(values) > 0))
-    values = values[members]
-    edges = edges_of(adjacency, n_features)[members][:, members].tocoo()
-    edges.data = edges.data & ((values[edges.row] > 0) == (values[edges.col] > 0))
-    edges.eliminate_zeros()
-    n_clusters, components = connected_components(edges, directed=False)
+    statistic = per_feature(masked_as_nan(statistic), n_features, name="statistic", dtype=float)
+    significant = per_feature(significant, n_features, name="significant", dtype=bool)
 
-    extents = np.bincount(components, feature_sizes(sizes, n_features)[members]).astype(float)
-    by_height = np.argsort(-np.abs(values), kind="stable")
-    peaks = by_height[np.unique(components[by_height], return_index=True)[1]]
-    order = np.lexsort((-np.abs(values[peaks]), -extents))
-    peaks = peaks[order]
+    # From here on, arrays have a value for each member of a cluster.
+    members = np.flatnonzero(significant & (np.abs(statistic) > 0))
+    values = statistic[members]
+    heights = np.abs(values)
+    edges = edges_of(adjacency, n_features)[members][:, members].tocoo()
+    same_sign = (values[edges.row] > 0) == (values[edges.col] > 0)
+    edges.data = edges.data & same_sign
+    edges.eliminate_zeros()
+    n_clusters, component_of_member = connected_components(edges, directed=False)
+
+    member_sizes = feature_sizes(sizes, n_features)[members]
+    extents = np.bincount(component_of_member, weights=member_sizes).astype(float)
+    peaks = _highest_members(heights, component_of_member)
+    largest_first = np.lexsort((-heights[peaks], -extents))  # the higher peak decides a tie
+    peaks = peaks[largest_first]
+
+    cluster_of_component = np.argsort(largest_first) + 1
     labels = np.zeros(n_features, dtype=np.int32)
-    labels[members] = np.argsort(order)[components] + 1
+    labels[members] = cluster_of_component[component_of_member]
     columns = {
         "cluster": np.arange(1, n_clusters + 1),
         "sign": np.sign(values[peaks]).astype(int),
-        "n_elements": np.bincount(components)[order],
-        "extent": extents[order],
+        "n_elements": np.bincount(component_of_member)[largest_first],
+        "extent": extents[largest_first],
         "peak_index": members[peaks],
         "peak_value": values[peaks],
     }
     return pd.DataFrame(columns), labels
+
+
+def _highest_members(heights: np.ndarray, component_of_member: np.ndarray) -> np.ndarray:
+    """Return the index of the highest member of each component, or of the first of those that tie."""
+    highest_first = np.argsort(-heights, kind="stable")
+    _, first_appearances = np.unique(component_of_member[highest_first], return_index=True)
+    return highest_first[first_appearances]

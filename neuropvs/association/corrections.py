@@ -5,22 +5,64 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def bonferroni(p: ArrayLike) -> NDArray[np.float64]:
-    """Bonferroni-adjusted p-values along the last axis. NaNs stay NaN and count as no test."""
-    values = np.asarray(p, dtype=np.float64)
-    return np.minimum(values * _count_tests(values), 1.0)
+    """Adjust p-values by Bonferroni's method, which controls the chance of any false finding.
+
+    Parameters
+    ----------
+    p : array of shape (..., n_tests)
+        Each set of tests lies along the last axis. NaNs stay NaN and count as no test.
+
+    Returns
+    -------
+    ndarray
+        `p` times the number of tests, and at most 1.
+
+    Examples
+    --------
+    >>> from neuropvs.association import bonferroni
+    >>> bonferroni([0.01, 0.02, 0.03, 0.5]).tolist()
+    [0.04, 0.08, 0.12, 1.0]
+    """
+    p_values = np.asarray(p, dtype=np.float64)
+    return np.minimum(p_values * _count_tests(p_values), 1.0)
 
 
 def benjamini_hochberg(p: ArrayLike) -> NDArray[np.float64]:
-    """FDR-adjusted p-values along the last axis. NaNs stay NaN and count as no test."""
-    values = np.asarray(p, dtype=np.float64)
-    order = np.argsort(values, axis=-1)  # NaNs sort last
-    ranks = np.arange(1, values.shape[-1] + 1)
-    scaled = np.take_along_axis(values, order, axis=-1) * (_count_tests(values) / ranks)
-    monotone = np.fmin.accumulate(scaled[..., ::-1], axis=-1)[..., ::-1]
-    adjusted = np.empty_like(values)
-    np.put_along_axis(adjusted, order, monotone, axis=-1)
+    """Adjust p-values by Benjamini and Hochberg's method, which controls the expected share of false findings.
+
+    Parameters
+    ----------
+    p : array of shape (..., n_tests)
+        Each set of tests lies along the last axis. NaNs stay NaN and count as no test.
+
+    Returns
+    -------
+    ndarray
+        For each test, the lowest false discovery rate at which it is a finding.
+
+    References
+    ----------
+    Benjamini Y, Hochberg Y (1995). Controlling the false discovery rate: a practical and powerful approach to multiple
+    testing. Journal of the Royal Statistical Society B 57:289-300.
+
+    Examples
+    --------
+    >>> from neuropvs.association import benjamini_hochberg
+    >>> benjamini_hochberg([0.01, 0.02, 0.03, 0.5]).round(3).tolist()
+    [0.04, 0.04, 0.04, 0.5]
+    """
+    p_values = np.asarray(p, dtype=np.float64)
+    order = np.argsort(p_values, axis=-1)  # NaNs sort last
+    ascending = np.take_along_axis(p_values, order, axis=-1)
+    ranks = np.arange(1, p_values.shape[-1] + 1)
+    scaled = ascending * (_count_tests(p_values) / ranks)
+
+    # No test may end with a larger p than one that started above it.
+    from_the_top = np.fmin.accumulate(np.flip(scaled, axis=-1), axis=-1)
+    adjusted = np.empty_like(p_values)
+    np.put_along_axis(adjusted, order, np.flip(from_the_top, axis=-1), axis=-1)
     return adjusted
 
 
-def _count_tests(p: NDArray[np.float64]) -> NDArray[np.intp]:
-    return np.asarray(np.count_nonzero(~np.isnan(p), axis=-1, keepdims=True))
+def _count_tests(p_values: NDArray[np.float64]) -> NDArray[np.intp]:
+    return np.asarray(np.count_nonzero(~np.isnan(p_values), axis=-1, keepdims=True))

@@ -3,126 +3,134 @@
 With the covariates removed from both sides and both at unit length, the slope is the partial correlation r.
 """
 
+import math
+
 import numpy as np
 from scipy import sparse
 
-from neuropvs.association.design import Design, Residuals
+from neuropvs.association.features import Features
+from neuropvs.association.regressors import Regressors
+from neuropvs.association.residuals import Residuals
 from neuropvs.association.studentised import Studentiser
 from neuropvs.errors import DataError
-from neuropvs.evaluation.blocks import BlockMatrix, SparseMatrix, column_spans, map_blocks
+from neuropvs.evaluation.blocks import BlockMatrix, column_spans, map_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.runtime.progress import track
 
 LEAST_UNEXPLAINED = 1e-14  # keeps the t of a perfect fit finite
-LARGEST_GAIN = 4  # by how much a column's length may exceed its residual's in a single-precision product
 FEATURES_SAMPLED = 512  # to measure how much each participant's map varies
-
-
-def ordinary_t(r: np.ndarray, df: int) -> np.ndarray:
-    """The least-squares t of a partial correlation."""
-    return r * np.sqrt(df / np.maximum(1 - r * r, LEAST_UNEXPLAINED))
-
-
-class Features:
-    """The matrix, with what later passes need in order to work on its residuals in single precision."""
-
-    def __init__(self, matrix: BlockMatrix, adjustment: Adjustment) -> None:
-        self.matrix = matrix
-        self.adjustment = adjustment
-        self.mean, self.scale = np.empty((2, matrix.shape[1]))
-        self.mostly_offset, self.mostly_covariates = np.empty((2, matrix.shape[1]), dtype=bool)
-
-    def record(self, span: slice, residuals: Residuals) -> None:
-        self.mean[span], self.scale[span] = residuals.mean, residuals.scale
-        self.mostly_offset[span] = residuals.raw_length * residuals.scale > LARGEST_GAIN
-        self.mostly_covariates[span] = residuals.centred_length * residuals.scale > LARGEST_GAIN
-
-    def _standardised(self, columns: np.ndarray, places: np.ndarray | slice) -> np.ndarray:
-        """Centred and scaled. The covariates are removed only where rounding would drown the residual."""
-        scale = self.scale[places]
-        unit = columns - self.mean[places].astype(columns.dtype)
-        unit *= scale.astype(columns.dtype)
-        drowned = np.flatnonzero(self.mostly_covariates[places])
-        if len(drowned):
-            unit[:, drowned] = Residuals(columns[:, drowned], self.adjustment).values * scale[drowned]
-        return unit.astype(np.float32, copy=False)
-
-    def residuals(self, columns: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """`columns`, which lie at `places` in the matrix, free of the covariates and of unit length."""
-        unit = self._standardised(columns, places)
-        self.adjustment.remove_from(unit)
-        return unit
-
-    def correlate(self, targets: np.ndarray, span: slice, block: np.ndarray) -> np.ndarray:
-        """The residuals' products, (n_targets, block width), with float32 `targets` that are free of the covariates."""
-        if block.dtype != np.float32 or self.mostly_offset[span].any():
-            return targets @ self._standardised(block, span)
-        products = targets @ (self.matrix.operator(span) if isinstance(self.matrix, SparseMatrix) else block)
-        products *= self.scale[span].astype(np.float32)
-        return products
-
-
-def _row_variance(matrix: BlockMatrix, adjustment: Adjustment) -> np.ndarray:
-    """Each row's mean squared residual, over features that are spread evenly through the matrix."""
-    step = -(-matrix.shape[1] // FEATURES_SAMPLED)
-    columns = np.hstack(list(map_blocks(lambda span, block: block[:, -span.start % step :: step].copy(), matrix)))
-    residuals = Residuals(columns[:, np.isfinite(columns).all(axis=0)], adjustment)
-    return residuals.values**2 @ residuals.scale**2
+STRIPS_PER_BLOCK = 16
 
 
 class Regression:
-    """Maps of shape (n_targets, n_features). `r`, `beta`, `se` and `t` are 0 where a feature has no residual.
+    """Every feature's fit to every target, from one pass over the matrix.
 
-    t, variance, permuted_variance : those of `Studentised`
+    Attributes
+    ----------
+    r, beta, se, t_studentised : ndarray of shape (n_targets, n_features)
+        The partial correlation, the slope in the data's units, its standard error, and the tested statistic. They are
+        0 where a feature has no residual.
+    variance, permuted_variance : ndarray of shape (n_targets, n_features)
+        Those of `Studentised`, in float32.
+    features : Features
+        The matrix, ready for further passes.
+    studentiser : Studentiser
+        What gave `t_studentised`.
     """
 
-    def __init__(self, matrix: BlockMatrix, design: Design) -> None:
-        shape = len(design.targets), matrix.shape[1]
-        self.r, self.beta, self.se, self.t = np.empty((4, *shape))
-        self.variance, self.permuted_variance = np.empty((2, *shape), dtype=np.float32)
-        self.features = Features(matrix, design.adjustment)
-        self.studentiser = Studentiser(design, _row_variance(matrix, design.adjustment))
+    def __init__(self, matrix: BlockMatrix, regressors: Regressors) -> None:
+        self.regressors = regressors
+        self.features = Features(matrix, regressors.adjustment)
+        self.studentiser = Studentiser(regressors, _row_variance(matrix, regressors.adjustment))
+        shape = (regressors.n_targets, matrix.shape[1])
+        self.r = np.empty(shape)
+        self.beta = np.empty(shape)
+        self.se = np.empty(shape)
+        self.t_studentised = np.empty(shape)
+        self.variance = np.empty(shape, dtype=np.float32)
+        self.permuted_variance = np.empty(shape, dtype=np.float32)
 
-        def fit_block(span: slice, block: np.ndarray) -> None:
-            # Narrow parts bound the double-precision copies, however wide the block.
-            for part in column_spans(block.shape, narrowing=16):
-                self._fit(slice(span.start + part.start, span.start + part.stop), block[:, part], design)
+        fitted_blocks = map_blocks(self._fit_block, matrix)
+        for _ in track(fitted_blocks, "Fitting each feature", len(matrix.spans)):
+            pass  # each block fills in its own columns
 
-        for _ in track(map_blocks(fit_block, matrix), "Fitting each feature", len(matrix.spans)):
-            pass
+    def _fit_block(self, span: slice, block: np.ndarray) -> None:
+        """Fit a block in narrow strips, which bound the double-precision copies however wide the block is."""
+        for strip in column_spans(block.shape, narrowing=STRIPS_PER_BLOCK):
+            span_in_matrix = slice(span.start + strip.start, span.start + strip.stop)
+            self._fit_columns(span_in_matrix, block[:, strip])
 
-    def _fit(self, span: slice, block: np.ndarray, design: Design) -> None:
+    def _fit_columns(self, span: slice, columns: np.ndarray) -> None:
+        regressors = self.regressors
         with np.errstate(invalid="ignore"):
-            residuals = Residuals(block, design.adjustment)
-        if not np.isfinite(residuals.mean).all():
+            residuals = Residuals(columns, regressors.adjustment)
+        is_finite = np.isfinite(residuals.mean)
+        if not is_finite.all():
             raise DataError(
-                f"Column {span.start + np.argmin(np.isfinite(residuals.mean))} of X holds missing or infinite values. "
+                f"Column {span.start + np.argmin(is_finite)} of X holds missing or infinite values. "
                 "Drop such features or fill their gaps first."
             )
         self.features.record(span, residuals)
-        unit = np.multiply(residuals.values, residuals.scale, out=residuals.values)
-        r = design.targets @ unit
-        self.t[:, span], self.variance[:, span], self.permuted_variance[:, span] = self.studentiser(unit, r)
 
-        variance = (1 - r * r) / design.residual_df
-        for index, sums in enumerate(design.family_sums):
-            variance[index] = _robust_variance(unit, r[index], design.targets[index], sums, design.residual_df)
-        units = np.outer(design.target_scale, residuals.length * (residuals.scale > 0))
+        unit_residuals = np.multiply(residuals.values, residuals.scale, out=residuals.values)
+        r = regressors.targets @ unit_residuals
         self.r[:, span] = r
-        self.beta[:, span] = r * units
-        self.se[:, span] = np.sqrt(np.maximum(variance, LEAST_UNEXPLAINED / design.residual_df)) * units
+
+        studentised = self.studentiser(unit_residuals, r)
+        self.t_studentised[:, span] = studentised.t
+        self.variance[:, span] = studentised.variance
+        self.permuted_variance[:, span] = studentised.permuted_variance
+
+        feature_lengths = residuals.length * (residuals.scale > 0)
+        to_data_units = np.outer(regressors.target_scale, feature_lengths)
+        self.beta[:, span] = r * to_data_units
+        self.se[:, span] = _standard_error_of_r(unit_residuals, r, regressors) * to_data_units
+
+
+def ordinary_t(r: np.ndarray, df: int) -> np.ndarray:
+    """Return the least-squares t of a partial correlation."""
+    return r * np.sqrt(df / np.maximum(1 - r * r, LEAST_UNEXPLAINED))
+
+
+def _row_variance(matrix: BlockMatrix, adjustment: Adjustment) -> np.ndarray:
+    """Sum each row's squared unit residuals, over features that are spread evenly through the matrix."""
+    step = math.ceil(matrix.shape[1] / FEATURES_SAMPLED)
+
+    def sample_columns(span: slice, block: np.ndarray) -> np.ndarray:
+        first = -span.start % step  # the block's first column whose place in the matrix is a multiple of the step
+        return block[:, first::step].copy()
+
+    columns = np.hstack(list(map_blocks(sample_columns, matrix)))
+    is_finite = np.isfinite(columns).all(axis=0)
+    residuals = Residuals(columns[:, is_finite], adjustment)
+    return residuals.values**2 @ residuals.scale**2
+
+
+def _standard_error_of_r(unit_residuals: np.ndarray, r: np.ndarray, regressors: Regressors) -> np.ndarray:
+    """Return the ordinary standard error of each r or, with families, the cluster-robust one."""
+    residual_df = regressors.residual_df
+    if regressors.has_families:
+        variance = np.empty_like(r)
+        for index, target in enumerate(regressors.targets):
+            family_sums = regressors.family_sums[index]
+            variance[index] = _robust_variance(unit_residuals, r[index], target, family_sums, residual_df)
+    else:
+        variance = (1 - r * r) / residual_df
+    return np.sqrt(np.maximum(variance, LEAST_UNEXPLAINED / residual_df))
 
 
 def _robust_variance(
-    unit: np.ndarray, r: np.ndarray, target: np.ndarray, sums: sparse.csr_array, residual_df: int
+    unit_residuals: np.ndarray, r: np.ndarray, target: np.ndarray, family_sums: sparse.csr_array, residual_df: int
 ) -> np.ndarray:
-    """The sandwich variance of r, with the usual small-sample factor (CR1).
+    """Return the sandwich variance of one target's r, with the usual small-sample factor (CR1).
 
-    A family's score is its sum of target times feature, less r times its share of the target's variance.
+    A family's score is its sum of target times feature, less r times its share of the target's variance. The sum of
+    the squared scores is expanded, so that they are never formed.
     """
-    n_families, n_rows = sums.shape
-    products = sums @ unit
-    shares = sums @ target
-    squares = np.einsum("ij,ij->j", products, products)
-    squares += r * (r * (shares @ shares) - 2 * (shares @ products))
-    return squares * (n_families / (n_families - 1) * (n_rows - 1) / residual_df)
+    n_families, n_rows = family_sums.shape
+    products = family_sums @ unit_residuals
+    shares = family_sums @ target
+    squared_scores = np.einsum("ij,ij->j", products, products)
+    squared_scores += r * (r * (shares @ shares) - 2 * (shares @ products))
+    small_sample_factor = n_families / (n_families - 1) * (n_rows - 1) / residual_df
+    return squared_scores * small_sample_factor

@@ -1,15 +1,20 @@
 """The statistic that is tested: a partial correlation over its own standard error, as a t.
 
-With x and y free of the covariates and of unit length, r = sum(x y). Its variance is estimated by the sum over
-families of their sum(x y)², which stays right when variances differ between people (DiCiccio and Romano 2017).
-That estimate is too small by chance when a few people decide it, as with rare lesions, so it has lower bounds.
+With x and y free of the covariates and of unit length, r = sum(x y). Its variance is estimated by the sandwich: the
+sum over families of their sum(x y)², which stays right when variances differ between people (DiCiccio and Romano
+2017). That estimate is too small by chance when a few people decide it, as with rare lesions, so it is never taken to
+be below any of these:
+
+- its mean over permutations;
+- what the covariates predict for it;
+- its value with the pull of r on the covariates' fit undone.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from neuropvs.association.design import Design
+from neuropvs.association.regressors import Regressors
 from neuropvs.evaluation.folds import family_membership
 
 # Up to this size, a family's square is cheaper as a sum over its pairs of members, in one product for all families.
@@ -19,41 +24,51 @@ LEAST_FITTED_SHARE = 0.05  # of the target's mean square: a straight fit to squa
 
 
 def as_t(z: np.ndarray, n_families: int) -> np.ndarray:
-    """From sum(u) / sqrt(sum(u²)) to the one-sample t of the families' u. For pairs, that is the paired t."""
-    return z * np.sqrt((n_families - 1) / np.maximum(n_families - z * z, LEAST_VARIANCE * n_families))
+    """Turn z = sum(u) / sqrt(sum(u²)) into the one-sample t of the families' u. For pairs, that is the paired t."""
+    remainder = np.maximum(n_families - z * z, LEAST_VARIANCE * n_families)
+    return z * np.sqrt((n_families - 1) / remainder)
 
 
-class FamilySquares:
-    """For each target and feature: the sum over families of the squared sum of target times feature."""
+class Sandwich:
+    """For each target and feature: the sum over families of the squared sum of target times feature.
+
+    A small family's square is expanded into its members' squares and twice the products of their pairs.
+    """
 
     def __init__(self, families: np.ndarray) -> None:
-        sizes = np.bincount(families)
-        order = np.argsort(families, kind="stable")
-        size_of_row = sizes[families[order]]
-        self._large: list[np.ndarray] = []
-        pairs = [np.empty((2, 0), dtype=np.intp)]
-        for size in np.unique(sizes[sizes > 1]):
-            members = order[size_of_row == size].reshape(-1, size)
-            if size > LARGEST_PAIRED_FAMILY:
-                self._large += list(members)
-            else:
-                pairs.append(np.array([members[:, places].ravel() for places in np.triu_indices(size, 1)]))
-        self._first, self._second = np.hstack(pairs)
-        self._is_paired = sizes[families] <= LARGEST_PAIRED_FAMILY
+        family_sizes = np.bincount(families)
+        rows_by_family = np.argsort(families, kind="stable")
+        size_of_sorted_row = family_sizes[families[rows_by_family]]
+        self._in_small_family = family_sizes[families] <= LARGEST_PAIRED_FAMILY
+        self._large_families: list[np.ndarray] = []
 
-    def __call__(self, targets: np.ndarray, features: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        """Shape (n_targets, n_features), from `targets` in rows, and `features` and their `squares` in columns."""
-        total = (targets**2 * self._is_paired) @ squares
-        if len(self._first):
-            target_pairs = 2 * targets[:, self._first] * targets[:, self._second]
-            total += target_pairs @ (features[self._first] * features[self._second])
-        for members in self._large:
+        first_rows = [np.empty(0, dtype=np.intp)]
+        second_rows = [np.empty(0, dtype=np.intp)]
+        for size in np.unique(family_sizes[family_sizes > 1]):
+            members = rows_by_family[size_of_sorted_row == size].reshape(-1, size)  # a family to a row
+            if size > LARGEST_PAIRED_FAMILY:
+                self._large_families.extend(members)
+            else:
+                first_places, second_places = np.triu_indices(size, 1)
+                first_rows.append(members[:, first_places].ravel())
+                second_rows.append(members[:, second_places].ravel())
+        self._first_of_pair = np.concatenate(first_rows)
+        self._second_of_pair = np.concatenate(second_rows)
+
+    def __call__(self, targets: np.ndarray, features: np.ndarray, feature_squares: np.ndarray) -> np.ndarray:
+        """Return (n_targets, n_features), from `targets` in rows, and `features` and their squares in columns."""
+        total = (targets**2 * self._in_small_family) @ feature_squares
+        if len(self._first_of_pair):
+            target_pairs = 2 * targets[:, self._first_of_pair] * targets[:, self._second_of_pair]
+            feature_pairs = features[self._first_of_pair] * features[self._second_of_pair]
+            total += target_pairs @ feature_pairs
+        for members in self._large_families:
             total += (targets[:, members] @ features[members]) ** 2
         return total
 
 
 class Studentised(NamedTuple):
-    """Each is (n_targets, n_features)."""
+    """The tested statistic, and the variances that its null maps need. Each is (n_targets, n_features)."""
 
     t: np.ndarray
     variance: np.ndarray  # of r; it scales the maps of flipped signs
@@ -61,59 +76,88 @@ class Studentised(NamedTuple):
 
 
 class Studentiser:
-    """What the targets contribute to the variance of r.
+    """Turns r into the studentised t. What the targets contribute to the variance of r is worked out once.
 
-    row_variance : (n_rows,), how much each participant's map varies once the covariates are removed, up to a factor
+    Parameters
+    ----------
+    regressors : Regressors
+        The targets, covariates and families.
+    row_variance : ndarray of shape (n_rows,)
+        How much each participant's map varies once the covariates are removed, up to a factor.
     """
 
-    def __init__(self, design: Design, row_variance: np.ndarray) -> None:
-        self.n_families = design.n_families
-        self.family_squares = FamilySquares(design.families)
-        self._targets = design.targets * design.row_weights
-        membership = family_membership(design.families)
-        self._relatives = membership[np.bincount(design.families) > 1]
+    def __init__(self, regressors: Regressors, row_variance: np.ndarray) -> None:
+        families = regressors.families
+        membership = family_membership(families)
+        self.n_families = regressors.n_families
+        self.sandwich = Sandwich(families)
+        self._targets = regressors.targets * regressors.row_weights
 
-        squares = self._targets**2
-        mean_square, mean_product = _moments_under_permutation(self._targets, design)
-        self._family_terms = mean_product @ self._relatives.T / self._relatives.sum(axis=1)
-        fitted_squares = design.adjustment.fitted(squares.T).T
-        fitted_squares = np.maximum(fitted_squares, LEAST_FITTED_SHARE * squares.mean(axis=1, keepdims=True))
-        self._square_weights = np.vstack([mean_square - mean_product, fitted_squares, mean_square])
+        # Over permutations, the sandwich's mean has a term in each row's squared feature, and one in the squared sum
+        # of each family of several.
+        mean_square, mean_product = _moments_under_permutation(self._targets, regressors)
+        self._sum_relatives = membership[np.bincount(families) > 1]
+        self._family_weights = mean_product @ self._sum_relatives.T / self._sum_relatives.sum(axis=1)
+        personal_part = mean_square - mean_product
+        # Three sets of weights for the features' squares, stacked so that one product applies them all.
+        self._square_weights = np.vstack([personal_part, _fitted_squares(self._targets, regressors), mean_square])
 
-        # Where the more variable people share a target value, a chance r also moves the covariate fit towards them.
-        # That shrinks their residuals just when r is large. `shift` is that movement for an r of 1.
-        leaning = design.targets * row_variance
-        spread = np.maximum(np.vecdot(leaning, design.targets), LEAST_VARIANCE)
-        shift = design.adjustment.fitted(leaning.T).T / spread[:, None]
-        family_shift = (self._targets * shift) @ membership.T
-        self._shift_products = self._targets * family_shift[:, design.families]
-        self._shift_squares = np.vecdot(family_shift, family_shift)[:, None]
+        # Undoing the pull adds r times this to each family's sum. The square of the total is expanded.
+        family_pull = (self._targets * _pull_on_covariate_fit(regressors, row_variance)) @ membership.T
+        self._pull_products = self._targets * family_pull[:, families]
+        self._pull_squares = np.vecdot(family_pull, family_pull)[:, None]
 
     def __call__(self, features: np.ndarray, r: np.ndarray) -> Studentised:
-        """`features` are residuals of unit length, in columns, and `r` their products with the targets."""
+        """Studentise `r`, the products of the targets with `features`, which are unit residuals in columns."""
         squares = features**2
-        sandwich = self.family_squares(self._targets, features, squares)
-        unshifted = sandwich + 2 * r * (self._shift_products @ features) + r**2 * self._shift_squares
+        sandwich = self.sandwich(self._targets, features, squares)
+        from_rows, predicted, average = (self._square_weights @ squares).reshape(3, *r.shape)
 
-        by_row, fitted, average = (self._square_weights @ squares).reshape(3, *r.shape)
-        permuted = by_row + self._family_terms @ (self._relatives @ features) ** 2
-        permuted = np.maximum(permuted, LEAST_VARIANCE)
+        from_families = self._family_weights @ (self._sum_relatives @ features) ** 2
+        permuted_variance = np.maximum(from_rows + from_families, LEAST_VARIANCE)
         # A feature that varies most in people whose target also does, such as the old, has more than that.
-        excess = fitted / np.maximum(average, LEAST_VARIANCE)
-        variance = np.maximum(sandwich, permuted * np.maximum(excess, 1))
-        t = as_t(r / np.sqrt(np.maximum(variance, unshifted)), self.n_families)
-        return Studentised(t, variance, permuted)
+        predicted_excess = predicted / np.maximum(average, LEAST_VARIANCE)
+        variance = np.maximum(sandwich, permuted_variance * np.maximum(predicted_excess, 1))
+
+        sandwich_without_pull = sandwich + 2 * r * (self._pull_products @ features) + r**2 * self._pull_squares
+        z = r / np.sqrt(np.maximum(variance, sandwich_without_pull))
+        return Studentised(t=as_t(z, self.n_families), variance=variance, permuted_variance=permuted_variance)
 
 
-def _moments_under_permutation(targets: np.ndarray, design: Design) -> tuple[np.ndarray, np.ndarray]:
-    """At each row: the mean square of a permuted target, and its mean product with that of a relative."""
-    kinds = design.exchangeability.kind_of_row
-    n_relatives = np.bincount(design.families)[design.families] - 1
+def _moments_under_permutation(targets: np.ndarray, regressors: Regressors) -> tuple[np.ndarray, np.ndarray]:
+    """Return, at each row, the mean square of a permuted target and its mean product with that of a relative."""
+    families = regressors.families
+    kind_of_row = regressors.exchangeability.kind_of_row  # a permutation moves values among rows of one kind
+    n_relatives = np.bincount(families)[families] - 1
     mean_square = np.empty_like(targets)
     mean_product = np.empty_like(targets)
     for index, target in enumerate(targets):
-        others = np.bincount(design.families, target)[design.families] - target
-        products = target * others / np.maximum(n_relatives, 1)
-        mean_square[index] = (np.bincount(kinds, target**2) / np.bincount(kinds))[kinds]
-        mean_product[index] = (np.bincount(kinds, products) / np.bincount(kinds))[kinds]
+        sum_of_relatives = np.bincount(families, weights=target)[families] - target
+        product_with_relative = target * sum_of_relatives / np.maximum(n_relatives, 1)
+        mean_square[index] = _mean_of_kind(target**2, kind_of_row)
+        mean_product[index] = _mean_of_kind(product_with_relative, kind_of_row)
     return mean_square, mean_product
+
+
+def _mean_of_kind(values: np.ndarray, kind_of_row: np.ndarray) -> np.ndarray:
+    """Give each row the mean of `values` over the rows of its kind."""
+    means = np.bincount(kind_of_row, weights=values) / np.bincount(kind_of_row)
+    return means[kind_of_row]
+
+
+def _fitted_squares(targets: np.ndarray, regressors: Regressors) -> np.ndarray:
+    """Return the (n_targets, n_rows) squares of the targets, as the covariates predict them."""
+    squares = targets**2
+    fitted = regressors.adjustment.fitted(squares.T).T
+    return np.maximum(fitted, LEAST_FITTED_SHARE * squares.mean(axis=1, keepdims=True))
+
+
+def _pull_on_covariate_fit(regressors: Regressors, row_variance: np.ndarray) -> np.ndarray:
+    """Return how far a feature's fit from the covariates moves at each row, for an r of 1, as (n_targets, n_rows).
+
+    Where the more variable people share a target value, a chance r also moves that fit towards them. This shrinks
+    their residuals just when r is large.
+    """
+    covariance_with_r = regressors.targets * row_variance
+    variance_of_r = np.maximum(np.vecdot(covariance_with_r, regressors.targets), LEAST_VARIANCE)
+    return regressors.adjustment.fitted(covariance_with_r.T).T / variance_of_r[:, None]

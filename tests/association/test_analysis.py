@@ -308,3 +308,11 @@ def test_no_freedom_to_permute_is_an_error():
     assert associate(X, y, groups=groups).df == 59
     with pytest.raises(DataError, match="unchanged by permutation"):
         associate(X, y, groups=groups, permutations=100)
+
+
+def test_a_result_knows_its_p_values_and_prints_briefly(study):
+    result = associate(**{**study, "y": np.column_stack([study["y"], -study["y"]])}, permutations=39)
+    assert list(result.p_values) == ["p", "p_fdr", "p_bonferroni", "p_parametric", "p_fwe"]
+    sizes, counts = repr(result).splitlines()
+    assert sizes == "Association(180 rows, 40 of 40 features tested, 2 targets)"
+    assert counts.endswith("p_fwe 10")
