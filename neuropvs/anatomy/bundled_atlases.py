@@ -60,16 +60,15 @@ def bundled_atlas(space: Space, name: str = DEFAULT_ATLAS) -> Atlas:
 
     space = space.full
     parts = [part for part, _ in kept_parts(space)]
-    grids = [part for part in parts if isinstance(part, Voxels)]
     region_names = parcellation.regions
-    if grids:
+    if space.grids:
         region_names += SUBCORTICAL_REGIONS
     region_ids = np.array([REGION_IDS[region] for region in region_names])
 
     in_view: np.ndarray | float = 1.0
-    if grids and not space.is_grayordinates:
+    if space.grids and not space.is_grayordinates:
         _check_is_mni(space)
-        in_view = _regions_in_view(grids[0], parcellation.atlas, region_ids)
+        in_view = _regions_in_view(space.grids[0], parcellation.atlas, region_ids)
 
     element_ids = np.concatenate([_ids_on_part(space, part, parcellation.atlas) for part in parts])
     labels = _region_indices(element_ids, region_ids)

@@ -17,7 +17,7 @@ from neuropvs.anatomy.geometry import kept_parts
 from neuropvs.anatomy.grids import grid_indices, index_affine
 from neuropvs.anatomy.meshes import MESHES, check_mesh, cortex_mask, load_mesh, mesh_of, space_label
 from neuropvs.anatomy.stacks import as_maps
-from neuropvs.brain import Part, Regions, Space, Surface, Voxels
+from neuropvs.brain import Part, Space, Surface, Voxels
 from neuropvs.brain.sameness import TWO_ORDERS, on_mesh_in_words, same_mesh, same_space, template_conflict
 from neuropvs.errors import DataError, UsageError
 
@@ -165,9 +165,9 @@ def carry_mask(inside: np.ndarray, source: Space, target: Space) -> np.ndarray:
 
 def _kind_of_maps(space: Space) -> str:
     """Say what a Space holds, for messages too. Only maps of one kind convert to each other."""
-    if any(isinstance(part, Regions) for part in space.parts):
+    if space.is_regional:
         return "regions"
-    if any(isinstance(part, Surface) for part in space.parts):
+    if space.surfaces:
         return "surfaces"
     return "volumes"
 

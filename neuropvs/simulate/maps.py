@@ -68,6 +68,7 @@ class Population:
         self.people = people
         self.seed = seed
         self.n_elements = space.size
+        self._covariates = people.covariates.astype(np.float32)
 
         # All these share one generator, so their order decides the cohort.
         generator = Stream.LOADINGS.generator(seed)
@@ -81,9 +82,8 @@ class Population:
 
     def expected(self, rows: range) -> np.ndarray:
         """Return the maps that these participants' age, sex and site predict."""
-        covariates = self.people.covariates[rows].astype(np.float32)
         sites = self.people.site[rows]
-        return covariates @ self.covariate_maps + self.site_means[sites]
+        return self._covariates[rows] @ self.covariate_maps + self.site_means[sites]
 
     def deviations(self, rows: range) -> np.ndarray:
         """Draw how these participants' maps differ from the expected ones."""
