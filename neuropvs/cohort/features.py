@@ -12,9 +12,10 @@ from neuropvs.runtime.kernels import kernel
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.threads import map_threads
 
-PRESENT_SHARE = 0.9
-DIFFERING = 5
-FADED, FAINT = 0.01, 0.2  # of a typical map's peak
+PRESENT_SHARE = 0.9  # of the participants, who must have a feature
+DIFFERING = 5  # participants, who must differ from its commonest value
+FADED = 0.01  # Maps fade out if they have values under this share of their peak.
+FAINT = 0.2  # Their faint edge is what lies under this share of a typical peak.
 MAPS_SAMPLED = 51
 
 
@@ -22,74 +23,140 @@ class Features(NamedTuple):
     keep: np.ndarray  # bool, over the full layout
     mean: np.ndarray  # float32, of the kept features: what fills their gaps
 
+    @property
+    def n_kept(self) -> int:
+        return len(self.mean)
+
     def columns(self) -> np.ndarray:
         """Each element's column in the matrix, or -1."""
         return np.where(self.keep, np.cumsum(self.keep, dtype=np.int32) - 1, np.int32(-1))
 
 
-@kernel
-def _tally(
-    edges: np.ndarray, values: np.ndarray, faint: float, counts: np.ndarray, totals: np.ndarray, leaders: np.ndarray
-) -> None:
-    """Count each element's numbers, NaNs and numbers over `faint`, and hold a majority vote (Boyer and Moore)."""
-    used = 0
-    for stretch in range(0, len(edges), 2):
-        start, stop = edges[stretch], edges[stretch + 1]
-        numbers, gaps, leads = counts[0, start:stop], counts[1, start:stop], counts[2, start:stop]
-        total, leader, own = totals[start:stop], leaders[start:stop], values[used : used + stop - start]
-        used += stop - start
-        if faint:
-            counts[3, start:stop] += np.abs(own) > faint
-        for j in range(len(own)):
-            value = own[j]
-            known = value == value
-            numbers[j] += known
-            gaps[j] += not known
-            total[j] += value if known else 0
-            leader[j] = best = value if known & (leads[j] == 0) else leader[j]
-            leads[j] += 2 * (value == best) - known
+class Tally(NamedTuple):
+    """What a cohort's records hold at each element. Zeros are not stored, so they count nowhere."""
+
+    n_numbers: np.ndarray
+    n_gaps: np.ndarray  # stored NaNs
+    n_clear: np.ndarray  # numbers that are not faint
+    totals: np.ndarray
+    leaders: np.ndarray  # the number that most records hold, if there is one
+    leads: np.ndarray  # the leader's votes, less those against it
+
+
+def choose_features(entries: Sequence[Entry], space: Space, zeros_are_data: bool, zeros_were_chosen: bool) -> Features:
+    """Keep what 90% of participants have and at least 5 have with other than the commonest value."""
+    n_rows = len(entries)
+    fewest_differing = min(DIFFERING, max(n_rows // 2, 1))
+    faint_level = _faint_level(entries) if zeros_are_data and space.has_geometry else 0.0
+    tally = _tally(entries, space.size, faint_level)
+
+    n_present = n_rows - tally.n_gaps if zeros_are_data else tally.n_numbers
+    is_covered = n_present >= PRESENT_SHARE * n_rows - 1e-9
+    is_often_nonzero = tally.n_numbers >= fewest_differing
+    keep = is_covered & is_often_nonzero
+    if faint_level:
+        # Scaled to unit variance, the faint edges of smoothed lesions would make one held-out lesion there enormous.
+        keep &= (tally.n_clear >= fewest_differing) | (tally.n_numbers >= PRESENT_SHARE * n_rows)
+
+    # A value held by all but a few wins the vote by a wide lead. Only those elements need their leader counted.
+    has_few_zeros = n_present - tally.n_numbers < fewest_differing
+    has_wide_lead = tally.leads > tally.n_numbers - 2 * fewest_differing
+    doubtful = np.flatnonzero(keep & has_few_zeros & has_wide_lead)
+    n_differing = n_present[doubtful] - _count_leaders(entries, tally, doubtful)
+    keep[doubtful] = n_differing >= fewest_differing
+
+    if not (zeros_are_data or zeros_were_chosen):
+        _check_zeros_can_be_missing(np.count_nonzero(is_covered), np.count_nonzero(is_often_nonzero))
+    if not keep.any():
+        raise DataError(
+            f"No feature is present in 90% of the {n_rows} participants and differs in {fewest_differing} of them."
+        )
+    mean = tally.totals[keep] / n_present[keep]
+    return Features(keep, mean.astype(np.float32))
+
+
+def _check_zeros_can_be_missing(n_covered: int, n_varying: int) -> None:
+    if n_covered < n_varying / 2:
+        raise DataError(
+            f"Taking zeros as missing would drop {n_varying - n_covered:,} of {n_varying:,} varying "
+            "features. If 0 is a real value, as in lesion or thresholded maps, add --zeros data; "
+            "if it means no coverage, add --zeros missing."
+        )
 
 
 def _faint_level(entries: Sequence[Entry]) -> float:
     """Where maps fade out, as smoothed lesions do, the size below which a value is their faint edge. Otherwise 0."""
     filled = [entry for entry in entries if entry.scale] or entries
-    sizes = (np.abs(entry.source.load().values) for entry in filled[:: 1 + len(filled) // MAPS_SAMPLED])
-    least, peak = np.median([(np.nanmin(own, initial=np.inf), np.nanmax(own, initial=0)) for own in sizes], axis=0)
+    ranges = []
+    for entry in filled[:: 1 + len(filled) // MAPS_SAMPLED]:
+        sizes = np.abs(entry.source.load().values)
+        ranges.append((np.nanmin(sizes, initial=np.inf), np.nanmax(sizes, initial=0)))
+    least, peak = np.median(ranges, axis=0)
     return FAINT * float(peak) if least < FADED * peak else 0.0
 
 
-def choose_features(entries: Sequence[Entry], space: Space, zeros_are_data: bool, zeros_were_chosen: bool) -> Features:
-    """Keep what 90% of participants have and at least 5 have with other than the commonest value."""
-    n, size = len(entries), space.size
-    faint = _faint_level(entries) if zeros_are_data and space.format != "table" else 0.0
-    counts, totals, leaders = np.zeros((4, size), dtype=np.int32), np.zeros(size), np.zeros(size, dtype=np.float32)
-    for record in track(map_threads(lambda entry: entry.source.load(), entries), "Choosing features", n):
-        _tally(*record, faint, counts, totals, leaders)
-    numbers, gaps, leads, clear = counts
-    present = n - gaps if zeros_are_data else numbers
-    differing = min(DIFFERING, max(n // 2, 1))
-    covered = present >= PRESENT_SHARE * n - 1e-9
-    keep = covered & (numbers >= differing)
-    if faint:
-        # Scaled to unit variance, the faint edges of smoothed lesions would make one held-out lesion there enormous.
-        keep &= (clear >= differing) | (numbers >= PRESENT_SHARE * n)
+def _tally(entries: Sequence[Entry], size: int, faint_level: float) -> Tally:
+    tally = Tally(
+        n_numbers=np.zeros(size, dtype=np.int32),
+        n_gaps=np.zeros(size, dtype=np.int32),
+        n_clear=np.zeros(size, dtype=np.int32),
+        totals=np.zeros(size),
+        leaders=np.zeros(size, dtype=np.float32),
+        leads=np.zeros(size, dtype=np.int32),
+    )
+    records = map_threads(lambda entry: entry.source.load(), entries)
+    for record in track(records, "Choosing features", len(entries)):
+        _add_record(record.edges, record.values, faint_level, *tally)
+    return tally
 
-    # A value held by all but a few wins the vote by a wide lead. Only those elements need their leader counted.
-    doubtful = np.flatnonzero(keep & (present - numbers < differing) & (leads > numbers - 2 * differing))
-    commonest = numbers[doubtful]
-    if (leads[doubtful] < commonest).any():
-        commonest = np.zeros_like(commonest)
-        for entry in entries:
-            commonest += entry.source.load().dense(size, True)[doubtful] == leaders[doubtful]
-    keep[doubtful] = present[doubtful] - commonest >= differing
 
-    varying = np.count_nonzero(numbers >= differing)
-    if not (zeros_are_data or zeros_were_chosen) and np.count_nonzero(covered) < varying / 2:
-        raise DataError(
-            f"Taking zeros as missing would drop {varying - np.count_nonzero(covered):,} of {varying:,} varying "
-            "features. If 0 is a real value, as in lesion or thresholded maps, add --zeros data; "
-            "if it means no coverage, add --zeros missing."
-        )
-    if not keep.any():
-        raise DataError(f"No feature is present in 90% of the {n} participants and differs in {differing} of them.")
-    return Features(keep, (totals[keep] / present[keep]).astype(np.float32))
+@kernel
+def _add_record(
+    edges: np.ndarray,
+    values: np.ndarray,
+    faint_level: float,
+    n_numbers: np.ndarray,
+    n_gaps: np.ndarray,
+    n_clear: np.ndarray,
+    totals: np.ndarray,
+    leaders: np.ndarray,
+    leads: np.ndarray,
+) -> None:
+    """Add one record to the arrays of a `Tally`. The leaders come from Boyer and Moore's majority vote."""
+    n_used = 0
+    for edge in range(0, len(edges), 2):
+        start = edges[edge]
+        stop = edges[edge + 1]
+        stretch = values[n_used : n_used + stop - start]
+        n_used += stop - start
+        if faint_level:
+            n_clear[start:stop] += np.abs(stretch) > faint_level
+
+        # With views that start at 0, and no branches, the compiler vectorises the loop.
+        stretch_numbers = n_numbers[start:stop]
+        stretch_gaps = n_gaps[start:stop]
+        stretch_totals = totals[start:stop]
+        stretch_leaders = leaders[start:stop]
+        stretch_leads = leads[start:stop]
+        for j in range(len(stretch)):
+            value = stretch[j]
+            is_number = value == value
+            stretch_numbers[j] += is_number
+            stretch_gaps[j] += not is_number
+            stretch_totals[j] += value if is_number else 0
+            leader = value if is_number & (stretch_leads[j] == 0) else stretch_leaders[j]
+            stretch_leaders[j] = leader
+            stretch_leads[j] += 2 * (value == leader) - is_number  # 1 for the leader, -1 for another, 0 for NaN
+
+
+def _count_leaders(entries: Sequence[Entry], tally: Tally, elements: np.ndarray) -> np.ndarray:
+    """How many records hold the leader of each of these elements. Unless every vote was unanimous, all are reread."""
+    n_numbers = tally.n_numbers[elements]
+    if (tally.leads[elements] >= n_numbers).all():
+        return n_numbers
+    size = len(tally.leaders)
+    counts = np.zeros_like(n_numbers)
+    for entry in entries:
+        values = entry.source.load().dense(size, zeros_are_data=True)
+        counts += values[elements] == tally.leaders[elements]
+    return counts

@@ -1,10 +1,11 @@
 """The participants-by-features matrix, built from records in memory or, when it is too large, on disk."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from neuropvs.cohort.features import Features
 from neuropvs.cohort.records import Entry
@@ -17,81 +18,105 @@ from neuropvs.runtime.threads import map_threads
 VALUES_PER_BATCH = 1 << 22
 
 
-class DiskMatrix:
-    """A float32 matrix stored one block of columns after another, so that each block is a single read."""
+class ColumnBlocks(ABC):
+    """A float32 matrix that is never whole in memory. It yields the blocks of columns that `spans` lists."""
 
     dtype = np.dtype(np.float32)
 
-    def __init__(self, path: Path, shape: tuple[int, int]) -> None:
-        self.path, self.shape, self.spans = path.absolute(), shape, column_spans(shape)
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.shape = shape
+        self.spans = column_spans(shape)
 
-    def offset(self, span: slice, row: int = 0) -> int:
-        return self.dtype.itemsize * (span.start * self.shape[0] + row * (span.stop - span.start))
-
+    @abstractmethod
     def block(self, span: slice) -> np.ndarray:
-        shape = self.shape[0], span.stop - span.start
-        return np.fromfile(self.path, self.dtype, shape[0] * shape[1], offset=self.offset(span)).reshape(shape)
+        """The columns of one of `spans`, as an array."""
+
+    def block_shape(self, span: slice) -> tuple[int, int]:
+        return self.shape[0], span.stop - span.start
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.hstack([self.block(span) for span in self.spans], dtype=dtype)
 
 
+class DiskMatrix(ColumnBlocks):
+    """A matrix stored one block of columns after another, so that each block is a single read."""
+
+    def __init__(self, path: Path, shape: tuple[int, int]) -> None:
+        super().__init__(shape)
+        self.path = path.absolute()
+
+    def offset(self, span: slice, row: int = 0) -> int:
+        """The byte at which a row of a block starts."""
+        n_rows, width = self.block_shape(span)
+        return self.dtype.itemsize * (span.start * n_rows + row * width)
+
+    def block(self, span: slice) -> np.ndarray:
+        n_rows, width = self.block_shape(span)
+        values = np.fromfile(self.path, self.dtype, count=n_rows * width, offset=self.offset(span))
+        return values.reshape(n_rows, width)
+
+
 @kernel
-def _place(
+def _write_row(
     edges: np.ndarray, values: np.ndarray, columns: np.ndarray, mean: np.ndarray, row: np.ndarray
 ) -> tuple[int, int]:
-    """Write a record's kept values into `row`. Returns how many were numbers, and how many gaps."""
-    used = numbers = gaps = 0
-    for stretch in range(0, len(edges), 2):
-        own = columns[edges[stretch] : edges[stretch + 1]]
-        for j in range(len(own)):
-            column, value = own[j], values[used + j]
+    """Write a record's kept values into `row`, with the mean for NaN. Returns how many were numbers, and gaps."""
+    n_used = 0
+    n_numbers = 0
+    n_gaps = 0
+    for edge in range(0, len(edges), 2):
+        stretch_columns = columns[edges[edge] : edges[edge + 1]]
+        for j in range(len(stretch_columns)):
+            column = stretch_columns[j]
+            value = values[n_used + j]
             if column >= 0:
-                known = value == value
-                row[np.uint32(column)] = value if known else mean[np.uint32(column)]
-                numbers += known
-                gaps += not known
-        used += len(own)
-    return numbers, gaps
+                is_number = value == value
+                # An unsigned index spares the check for negative ones.
+                row[np.uint32(column)] = value if is_number else mean[np.uint32(column)]
+                n_numbers += is_number
+                n_gaps += not is_number
+        n_used += len(stretch_columns)
+    return n_numbers, n_gaps
 
 
 def assemble(
     entries: Sequence[Entry], features: Features, zeros_are_data: bool, path: Path | None
 ) -> tuple[np.ndarray | DiskMatrix, np.ndarray]:
     """The matrix with its gaps filled, on disk if `path` is given, and the share of features each row really had."""
-    shape = n_rows, n_features = len(entries), len(features.mean)
+    n_rows = len(entries)
+    n_features = features.n_kept
     columns = features.columns()
-    coverage = np.empty(n_rows)
-    step = max(1, VALUES_PER_BATCH // n_features)
-    starts = range(0, n_rows, step)
+    rows_per_batch = max(1, VALUES_PER_BATCH // n_features)
+    batches = [slice(start, start + rows_per_batch) for start in range(0, n_rows, rows_per_batch)]
 
-    def fill(start: int, rows: np.ndarray) -> np.ndarray:
-        for place, row in enumerate(rows, start):
+    def fill(rows: np.ndarray, batch: slice) -> list[float]:
+        """Write a batch's records into `rows`, and return their coverage."""
+        shares = []
+        for row, entry in zip(rows, entries[batch], strict=True):
             row[:] = 0 if zeros_are_data else features.mean
-            numbers, gaps = _place(*entries[place].source.load(), columns, features.mean, row)
-            coverage[place] = 1 - gaps / n_features if zeros_are_data else numbers / n_features
-        return rows
+            edges, values = entry.source.load()
+            n_numbers, n_gaps = _write_row(edges, values, columns, features.mean, row)
+            shares.append(1 - n_gaps / n_features if zeros_are_data else n_numbers / n_features)
+        return shares
 
+    coverage = []
     if path is None:
-        matrix = np.empty(shape, dtype=np.float32)
-        list(
-            track(
-                map_threads(lambda start: fill(start, matrix[start : start + step]), starts),
-                "Building the matrix",
-                len(starts),
-            )
-        )
-        return matrix, coverage
+        matrix = np.empty((n_rows, n_features), dtype=np.float32)
+        batch_coverages = map_threads(lambda batch: fill(matrix[batch], batch), batches)
+        for shares in track(batch_coverages, "Building the matrix", len(batches)):
+            coverage += shares
+        return matrix, np.array(coverage)
 
-    stored = DiskMatrix(path, shape)
+    disk_matrix = DiskMatrix(path, (n_rows, n_features))
     path.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(path) as temporary, temporary.open("wb") as file:
-        for start in track(starts, "Writing the matrix", len(starts)):
-            rows = fill(start, np.empty((min(step, n_rows - start), n_features), dtype=np.float32))
-            for span in stored.spans:
-                file.seek(stored.offset(span, start))
+        for batch in track(batches, "Writing the matrix", len(batches)):
+            rows = np.empty((len(entries[batch]), n_features), dtype=np.float32)
+            coverage += fill(rows, batch)
+            for span in disk_matrix.spans:
+                file.seek(disk_matrix.offset(span, batch.start))
                 file.write(rows[:, span].tobytes())
-    return stored, coverage
+    return disk_matrix, np.array(coverage)

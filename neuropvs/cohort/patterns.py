@@ -9,14 +9,46 @@ from neuropvs.cohort.visits import MapFile
 from neuropvs.errors import NoMatchError, UsageError
 from neuropvs.formats.names import HEMISPHERE_WORDS, hemisphere_in
 
+# The regular expression for each field and wildcard of a pattern.
 FIELDS = {"subject": "[^/]+?", "session": "[^/]+?", "run": "[^/]+?", "hemi": "(?i:left|right|lh|rh|l|r)"}
 WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*?", "?": "[^/]"}
 ANY = "{any}"  # like *, but it may stand for different text in different files
-OWNERS = {"hdr": (".img",), "mat": (".img", ".nii"), "dat": (".gii",), "data": ("",), "BRIK": (".HEAD",)}
+# For each ending of a file that only accompanies a map, the endings that the map itself may have.
+MAIN_ENDINGS = {"hdr": (".img",), "mat": (".img", ".nii"), "dat": (".gii",), "data": ("",), "BRIK": (".HEAD",)}
+
 _TOKEN = re.compile(r"(\{[^{}]*\}|\*\*/|\*|\?)")
 _RUN = re.compile(r"(?<![a-z])run[-_]?\d+", re.IGNORECASE)
 _VARYING = re.compile(rf"{_RUN.pattern}|ses-[a-z0-9]+|hemi-[lr]|(?<![a-z0-9])([lr]h?)(?![a-z0-9])|\.gz$", re.IGNORECASE)
 _SESSION = re.compile(r"(?:^|[/_])ses-([A-Za-z0-9]+)")
+
+
+def find_pattern_maps(root: Path, pattern: str) -> list[MapFile]:
+    """The files under `root` that match a pattern of --maps, which must be of one kind."""
+    glob_pattern, expression = compile_pattern(pattern)
+    candidates = glob.glob(glob_pattern, root_dir=root, recursive=True)  # noqa: PTH207
+    names = {name.replace("\\", "/") for name in candidates}
+    id_prefix = "sub-" if "sub-{subject}" in pattern else ""
+
+    files = []
+    files_by_kind = defaultdict(list)
+    for name in sorted(names):
+        match = expression.fullmatch(name) or expression.fullmatch(f"./{name}")
+        if match is None or _accompanies_another(name, names):
+            continue
+        fields = match.groupdict()
+        file = MapFile(
+            path=str(root / name),
+            participant=id_prefix + fields["subject"],
+            session=_session_of(name, fields),
+            run=_run_of(name, fields),
+            hemi=_hemisphere_of(name, fields),
+        )
+        files.append(file)
+        files_by_kind[_kind_of(match)].append(file)
+    if not files:
+        raise NoMatchError(f"No file in {root} matches --maps {pattern!r}. The pattern is relative to that folder.")
+    _check_one_kind(list(files_by_kind.values()), pattern)
+    return files
 
 
 def compile_pattern(pattern: str) -> tuple[str, re.Pattern[str]]:
@@ -27,73 +59,88 @@ def compile_pattern(pattern: str) -> tuple[str, re.Pattern[str]]:
         raise UsageError(
             f"--maps {pattern!r} has * right beside a field, so the field's end is unknown. Add the text between them."
         )
-    wide, exact, seen = "", "", set()
-    for place, token in enumerate(_TOKEN.split(pattern)):
-        name = token[1:-1]
-        if place % 2 == 0:
-            wide, exact = wide + glob.escape(token), exact + re.escape(token)
+
+    glob_pattern = ""
+    expression = ""
+    seen_fields = set()
+    for position, token in enumerate(_TOKEN.split(pattern)):
+        is_literal = position % 2 == 0
+        field = token[1:-1]
+        if is_literal:
+            glob_pattern += glob.escape(token)
+            expression += re.escape(token)
         elif token in WILDCARDS:
-            wide, exact = wide + token, exact + WILDCARDS[token]
+            glob_pattern += token
+            expression += WILDCARDS[token]
         elif token == ANY:
-            wide, exact = wide + "*", f"{exact}({WILDCARDS['*']})"
-        elif name in FIELDS:
-            wide += "?*"
-            exact += f"((?P={name}))" if name in seen else f"(?P<{name}>{FIELDS[name]})"
-            seen.add(name)
+            glob_pattern += "*"
+            expression += f"({WILDCARDS['*']})"
+        elif field in seen_fields:  # It must hold the same text as before.
+            glob_pattern += "?*"
+            expression += f"((?P={field}))"
+        elif field in FIELDS:
+            glob_pattern += "?*"
+            expression += f"(?P<{field}>{FIELDS[field]})"
+            seen_fields.add(field)
         else:
-            raise UsageError(
-                f"--maps {pattern!r} has the unknown field {token}. Use {{{'}, {'.join(FIELDS)}}}, {ANY} or *."
-            )
-    return wide, re.compile(exact)
+            known = ", ".join("{" + name + "}" for name in FIELDS)
+            raise UsageError(f"--maps {pattern!r} has the unknown field {token}. Use {known}, {ANY} or *.")
+    return glob_pattern, re.compile(expression)
 
 
-def _accompanies_another(name: str, found: set[str]) -> bool:
-    """Whether a file is a sidecar, or holds the header or the data of another that was found."""
+def _session_of(name: str, fields: dict[str, str]) -> str:
+    if "session" in fields:
+        return fields["session"].removeprefix("ses-")
+    entity = _SESSION.search(name)
+    return entity[1] if entity else ""
+
+
+def _run_of(name: str, fields: dict[str, str]) -> str:
+    if "run" in fields:
+        return fields["run"]
+    return "".join(sorted(set(_RUN.findall(name))))
+
+
+def _hemisphere_of(name: str, fields: dict[str, str]) -> str:
+    if "hemi" in fields:
+        return HEMISPHERE_WORDS[fields["hemi"].lower()]
+    return hemisphere_in(Path(name).name) or ""
+
+
+def _accompanies_another(name: str, names: set[str]) -> bool:
+    """Whether a file is a sidecar, or holds the header or the data of another of `names`."""
     stem, _, ending = name.removesuffix(".gz").rpartition(".")
-    owners = (f"{stem}{own}{compressed}" for own in OWNERS.get(ending, ()) for compressed in ("", ".gz"))
-    return ending == "json" or not found.isdisjoint(owners)
+    if ending == "json":
+        return True
+    main_files = [stem + main_ending for main_ending in MAIN_ENDINGS.get(ending, ())]
+    return any(main in names or f"{main}.gz" in names for main in main_files)
 
 
-def find_pattern_maps(root: Path, pattern: str) -> list[MapFile]:
-    wide, exact = compile_pattern(pattern)
-    found = {name.replace("\\", "/") for name in glob.glob(wide, root_dir=root, recursive=True)}  # noqa: PTH207
-    prefix = "sub-" if "sub-{subject}" in pattern else ""
-    files, kinds = [], defaultdict(list)
-    for name in sorted(found):
-        match = exact.fullmatch(name) or exact.fullmatch(f"./{name}")
-        if match is None or _accompanies_another(name, found):
-            continue
-        fields, in_name = match.groupdict(), _SESSION.search(name)
-        hemi = HEMISPHERE_WORDS[fields["hemi"].lower()] if "hemi" in fields else hemisphere_in(Path(name).name)
-        session = fields.get("session") or (in_name[1] if in_name else "")
-        run = fields.get("run") or "".join(sorted(set(_RUN.findall(name))))
-        files.append(
-            MapFile(str(root / name), prefix + fields["subject"], session.removeprefix("ses-"), run, hemi or "")
-        )
-        kinds[_kind(match)].append(files[-1])
-    if not files:
-        raise NoMatchError(f"No file in {root} matches --maps {pattern!r}. The pattern is relative to that folder.")
-    _check_one_kind(list(kinds.values()), pattern)
-    return files
-
-
-def _kind(match: re.Match[str]) -> str:
+def _kind_of(match: re.Match[str]) -> str:
     """A file's path, less its fields and whatever else names its participant, visit, run or hemisphere."""
-    text, fields = match.string, match.groupdict()
-    for start, stop in sorted(match.regs[1:], reverse=True):
-        text = f"{text[:start]}/{text[stop:]}"
-    for name in ("subject", "session"):
-        own = re.escape(fields.get(name, "").removeprefix("sub-"))
-        text = re.sub(rf"(?<![A-Za-z0-9]){own}(?![A-Za-z0-9])", "", text) if own else text
-    return _VARYING.sub("", text)
+    path = match.string
+    group_spans = match.regs[1:]
+    for start, stop in sorted(group_spans, reverse=True):
+        path = f"{path[:start]}/{path[stop:]}"
+    fields = match.groupdict()
+    for field in ("subject", "session"):
+        label = fields.get(field, "").removeprefix("sub-")
+        if label:
+            path = re.sub(rf"(?<![A-Za-z0-9]){re.escape(label)}(?![A-Za-z0-9])", "", path)
+    return _VARYING.sub("", path)
 
 
-def _check_one_kind(alike: list[list[MapFile]], pattern: str) -> None:
+def _check_one_kind(kinds: list[list[MapFile]], pattern: str) -> None:
     """A wildcard must not mix contrasts. It may differ between visits only if it nearly always does, like a date."""
-    visits = [{(file.participant, file.session) for file in files} for files in alike]
-    n_visits = len(set().union(*visits))
-    if len(alike) > 1 and (sum(map(len, visits)) > n_visits or max(map(len, visits)) > max(2, n_visits / 10)):
+    if len(kinds) == 1:
+        return
+    visits_of_kinds = [{(file.participant, file.session) for file in files} for files in kinds]
+    n_visits = len(set().union(*visits_of_kinds))
+    sizes = [len(visits) for visits in visits_of_kinds]
+    a_visit_has_several = sum(sizes) > n_visits
+    a_kind_is_common = max(sizes) > max(2, n_visits / 10)
+    if a_visit_has_several or a_kind_is_common:
         raise UsageError(
-            f"--maps {pattern!r} matches different kinds of file: {alike[0][0].path} and {alike[1][0].path}. Narrow it "
+            f"--maps {pattern!r} matches different kinds of file: {kinds[0][0].path} and {kinds[1][0].path}. Narrow it "
             f"or, if they are one contrast, mark what differs with {{run}}, {{session}}, {{hemi}} or {ANY}."
         )

@@ -1,44 +1,37 @@
-"""Behavioural tables, joined to visits by ID and never by order."""
+"""The columns of behavioural tables, with one value for each visit that has brain data."""
 
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from neuropvs.cohort.cells import Cell, CellReader, category_key, number_in
+from neuropvs.cohort.cells import Cell, CellReader, category_key
 from neuropvs.cohort.frames import FrameTable
-from neuropvs.cohort.identity import Roster, label_of, loose_label, session_key
-from neuropvs.cohort.keyed_tables import KeyedTable, names_a_summary
-from neuropvs.cohort.scan_ids import stems_of
-from neuropvs.cohort.visits import Visit, positions_by_scan_id
+from neuropvs.cohort.identity import session_key
+from neuropvs.cohort.keyed_tables import KeyedTable
+from neuropvs.cohort.numerals import number_in
+from neuropvs.cohort.row_links import Link, LinkedTable, VisitIndex, no_match_error
+from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, NoMatchError, UsageError, listing
 from neuropvs.formats.tables import MISSING_WORDS, column_key
 
 log = logging.getLogger(__name__)
 
-
-class Link(NamedTuple):
-    """A row that a visit may take values from."""
-
-    place: int  # of the visit
-    number: int  # of the row
-    session: str  # the key of the row's visit, or ""
-
-
-def _agree(first: Cell, second: Cell) -> bool:
-    number = number_in(first.text)
-    return category_key(first.text) == category_key(second.text) or (
-        number is not None and number == number_in(second.text)
-    )
+FEW_CATEGORIES = 8  # So many are plausible in a cohort of any size.
+MOST_CATEGORIES_WITH_DIGITS = 30  # More are probably numbers with units, or dates.
 
 
 class Phenotype:
-    """Columns aligned with `visits`. Only rows that belong to a visit are ever interpreted."""
+    """Columns aligned with `visits`. Only rows that belong to a visit are ever interpreted.
+
+    Attributes
+    ----------
+    reader : knows what stands for a missing value
+    has_row : whether each visit has a row in any table
+    """
 
     def __init__(
         self,
@@ -47,186 +40,215 @@ class Phenotype:
         missing_values: Sequence[str],
         sessions: Sequence[str],
     ) -> None:
-        self.tables, self.visits, self.reader = tables, visits, CellReader(missing_values)
-        self._roster = Roster(visit.participant for visit in visits)
-        self._visits_of = defaultdict(list)
-        for place, visit in enumerate(visits):
-            self._visits_of[label_of(visit.participant)].append((place, session_key(visit.session)))
-        self._by_scan_id = positions_by_scan_id(visits)
-        self._scans = Roster(self._by_scan_id)
-        self._sessions = {session_key(session) for session in sessions}
-        self._strangers: dict[KeyedTable, list[int]] = defaultdict(list)
-        self._any_visit: list[tuple[KeyedTable, int, str]] = []
-        self._links = {table: list(self._link(table)) for table in tables}
+        self.tables = tables
+        self.visits = visits
+        self.reader = CellReader(missing_values)
+        self._index = VisitIndex(visits)
+        self._chosen_sessions = {session_key(session) for session in sessions}
+        missing = self.reader.missing()
+        self._linked = [LinkedTable(table, self._index, self._chosen_sessions, missing) for table in tables]
         self.has_row = np.zeros(len(visits), dtype=bool)
-        self.has_row[[link.place for links in self._links.values() for link in links]] = True
+        for linked in self._linked:
+            self.has_row[[link.visit for link in linked.links]] = True
 
-    def _link(self, table: KeyedTable) -> Iterator[Link]:
-        """A row that has a scan's own ID is that scan's. Any other goes by its participant and visit."""
-        path, missing = table.text.path, self.reader.missing()
-        labels = self._roster.match({key.participant for key in table.keys.values()}, path)
-        scans = self._scans.match({key.identifier for key in table.keys.values()}, path) if self._by_scan_id else {}
-        # Where the brain data have one scan a person, their IDs are whole, whatever the table's look like.
-        split = {key.identifier for key in table.keys.values() if key.identifier != key.participant}
-        whole = self._roster.match(split, path)
-        for number, key in table.keys.items():
-            session = "" if key.session in missing else session_key(key.session)
-            label = whole.get(key.identifier) or labels.get(key.participant)
-            candidates = self._visits_of[label] if label else []
-            if key.identifier in scans:
-                places = self._by_scan_id[scans[key.identifier]]
-                label = label_of(self.visits[places[0]].participant)
-                candidates = [(place, session_key(self.visits[place].session)) for place in places]
-                session = candidates[0][1] if len(places) == 1 else session
-            if label:
-                self._any_visit.append((table, number, label))
-            if session and self._sessions and session not in self._sessions:
-                continue
-            if not label and not names_a_summary(key.identifier):
-                self._strangers[table].append(number)
-            for place, own in candidates:
-                if not session or not own or session == own:
-                    yield Link(place, number, session)
-
-    def leave_out(self, places: Collection[int]) -> None:
-        """From now on these visits have no cells, so nothing in their rows can stop a run or become a category."""
-        for table, links in self._links.items():
-            self._links[table] = [link for link in links if link.place not in places]
+    # Rows
 
     def check_any_row(self) -> None:
-        listed = {key.session for table in self.tables for key in table.keys.values()} - {""}
-        if not any(visit.session for visit in self.visits) and self._sessions - set(map(session_key, listed)):
-            raise NoMatchError(
-                f"--session matches no visit. The maps name none, and the tables {listing(sorted(listed)) or 'none'}."
-            )
+        """Stop if --session names a visit that nothing has, or if no row belongs to the brain data."""
+        listed_sessions = {key.session for table in self.tables for key in table.keys.values()} - {""}
+        unlisted = self._chosen_sessions - set(map(session_key, listed_sessions))
+        if unlisted and not any(visit.session for visit in self.visits):
+            listed = listing(sorted(listed_sessions)) or "none"
+            raise NoMatchError(f"--session matches no visit. The maps name none, and the tables {listed}.")
         if self.tables and not self.has_row.any():
-            theirs = (" ".join(filter(None, (key.participant, key.session))) for key in self.tables[0].keys.values())
-            ours = (" ".join(filter(None, (visit.participant, visit.session))) for visit in self.visits)
-            raise DataError(
-                f"No ID in {self.tables[0].text.path} matches the brain data. "
-                f"The table has {listing(theirs, 3) or 'no rows'}; "
-                f"the brain data have {listing(ours, 3)}. {self._remedy_for_no_match(self.tables[0])}"
-            )
+            raise no_match_error(self.tables[0], self._index)
 
-    def _remedy_for_no_match(self, table: KeyedTable) -> str:
-        ours = set(map(loose_label, self._roster.labels))
-        for place, name in enumerate(table.text.header):
-            theirs = {loose_label(row[place]) for row in table.text.rows.values()}
-            if name and place not in table.key_columns and 2 * len(ours & theirs) > len(ours):
-                return f"The column {name} holds them: add --id-column {name}."
-        if stems := stems_of(visit.participant for visit in self.visits):
-            name = min(stems)
-            return (
-                f"If {name} is a visit of {stems[name]}, use {{subject}} and {{session}} in --maps, "
-                "or give the region table a column session_id."
-            )
-        return "Check --id-column, and what {subject} takes in --maps."
-
-    def has(self, name: str) -> bool:
-        return any(table.text.find(name) is not None for table in self.tables)
-
-    def names(self) -> list[str]:
-        headers = (
-            name
-            for table in self.tables
-            for place, name in enumerate(table.text.header)
-            if place not in table.key_columns
-        )
-        return list({column_key(name): name for name in headers if name}.values())
+    def leave_out(self, positions: Collection[int]) -> None:
+        """From now on these visits have no cells, so nothing in their rows can stop a run or become a category."""
+        for linked in self._linked:
+            linked.leave_out(positions)
 
     def without_maps(self) -> list[tuple[str, str]]:
-        """The ID of everyone in the tables who has no brain data, with the reason for exclusions.tsv.
+        """The ID of everyone in the tables who has no brain data, with the reason for exclusions.tsv."""
+        lines_by_label: dict[str, list[tuple[str, str]]] = {}
+        for linked in self._linked:
+            for label, lines in linked.without_maps().items():
+                # Someone who is in several tables is listed as the fullest one has them.
+                if len(lines) > len(lines_by_label.get(label, [])):
+                    lines_by_label[label] = lines
+        return [line for lines in lines_by_label.values() for line in lines]
 
-        Different rows under one ID and visit are different people: their ID is a placeholder, such as `no_filename`.
+    # Columns
+
+    def has(self, name: str) -> bool:
+        return any(table.has(name) for table in self.tables)
+
+    def names(self) -> list[str]:
+        """Every column but those of IDs and visits, once."""
+        names = {}
+        for table in self.tables:
+            for position, name in enumerate(table.text.header):
+                if name and position not in table.key_columns:
+                    names[column_key(name)] = name
+        return list(names.values())
+
+    def column(self, name: str, categorical: bool = False) -> np.ndarray | pd.Categorical:
+        """Numbers, or categories if the column is words or is declared so, here or by a DataFrame's dtype."""
+        cells = self.cells(name)
+        if categorical or self._has_categorical_dtype(name):
+            return self.reader.levels(name, cells)
+        numbers = self.reader.numbers(name, cells)
+        if numbers is not None:
+            return numbers
+
+        levels = self.reader.levels(name, cells)
+        n_levels = len(levels.categories)
+        n_with_digits = sum(any(map(str.isdigit, level)) for level in levels.categories)
+        if n_levels > max(FEW_CATEGORIES, levels.notna().sum() / 3) or n_with_digits > MOST_CATEGORIES_WITH_DIGITS:
+            cell = next(cell for cell in cells if cell)
+            raise DataError(
+                f"{cell.place(name)}: {cell.text!r} is not a number, and the column has {n_levels} "
+                "different values. Write plain numbers or, if these are categories, list the column in --categorical."
+            )
+        return levels
+
+    def _has_categorical_dtype(self, name: str) -> bool:
+        frames = [table.text for table in self.tables if isinstance(table.text, FrameTable)]
+        return any(column_key(name) in frame.categorical_columns for frame in frames)
+
+    def column_or_text(self, name: str) -> np.ndarray | pd.Categorical | None:
+        """For columns that nobody asked for: one that cannot be read safely stays text, and stops nothing.
+
+        It is None if even the text is unclear, as where two rows conflict.
         """
-        people: dict[str, list[tuple[str, str]]] = {}
-        for table, numbers in self._strangers.items():
-            rows: dict[tuple[str, str], dict[tuple[str, ...], int]] = defaultdict(dict)
-            for number in numbers:
-                key = table.keys[number]
-                rows[key.participant, key.session + key.run].setdefault(tuple(table.text.rows[number]), number)
-            found: dict[str, dict[str, list[str]]] = defaultdict(dict)
-            may_be_visits = table.has_visits or self._repeats_people(table)
-            for (participant, _), distinct in rows.items():
-                reasons = [f"no brain data: row {number} of {table.text.path.name}" for number in distinct.values()]
-                is_placeholder = len(reasons) > 1 and not may_be_visits
-                found[loose_label(participant)][participant] = reasons if is_placeholder else ["no brain data"]
-            for label, spellings in found.items():
-                listed = [(participant, reason) for participant, reasons in spellings.items() for reason in reasons]
-                people[label] = max(people.get(label, []), listed, key=len)
-        return [person for listed in people.values() for person in listed]
+        try:
+            return self.column(name)
+        except DataError as error:
+            log.debug("%s", error)
+        try:
+            cells = self.cells(name)
+        except DataError:
+            return None
+        return np.array([cell.text if cell else None for cell in cells], dtype=object)
 
-    def _repeats_people(self, table: KeyedTable) -> bool:
-        links = self._links[table]
-        return len(links) > 1.5 * len({link.place for link in links})
+    def sites(self, name: str) -> pd.Categorical:
+        return self.reader.sites(name, self.cells(name))
+
+    def families(self, name: str) -> pd.Categorical:
+        """Each visit's family. Studies often record it at the first visit alone, so any visit's row will do."""
+        labels = self._index.labels
+        from_any_session = dict(self._cells_of_any_session(name, self._linked))
+        visit_cells = self.cells(name, is_constant=True)
+        cells = [cell or from_any_session.get(label) for cell, label in zip(visit_cells, labels, strict=True)]
+        return self.reader.families(name, cells, people=labels)
 
     def every_value(self, name: str) -> set[str]:
         """What a column holds in any row, whoever's it is."""
-        places = {table: place for table in self.tables if (place := table.text.find(name)) is not None}
-        texts = {table.text.rows[number][place] for table, place in places.items() for number in table.keys}
-        return {text for text in texts if text not in self.reader.missing(name)}
+        texts: set[str] = set()
+        for table in self.tables:
+            column = table.text.find(name)
+            if column is not None:
+                texts.update(table.text.rows[row][column] for row in table.keys)
+        missing = self.reader.missing(name)
+        return {text for text in texts if text not in missing}
 
-    def cells(self, name: str, any_row: bool = False) -> list[Cell | None]:
+    # Cells
+
+    def cells(self, name: str, is_constant: bool = False) -> list[Cell | None]:
         """Each visit's cell: its own or else the participant's, unless their other visits show that it changes.
 
-        any_row : the value cannot change, so a gap in one of someone's rows casts no doubt on another
+        With `is_constant` the value cannot change, so a gap in one of someone's rows casts no doubt on another.
         """
-        if not self.has(name):
-            known = self.names()
-            close = get_close_matches(name, known, n=5)
-            hint = f"Did you mean {listing(close)}?" if close else f"The columns are {listing(known, 20)}."
-            raise UsageError(f"No column {name!r} in {listing((table.text.path for table in self.tables), 3)}. {hint}")
+        self._check_has(name)
         visit_cells: dict[int, Cell] = {}
         participant_cells: dict[int, Cell] = {}
-        for table in self.tables:
-            cells = visit_cells if table.has_visits else participant_cells
-            for place, cell in self._linked_cells(table, name, any_row):
-                if place in cells:
-                    self._check_agreement(name, self.visits[place], cells[place], cell, table)
-                cells[place] = cell
-        by_visit = self._visit_cells(name) if participant_cells else {}
-        unclear = []
-        for place in sorted(participant_cells.keys() - visit_cells.keys()):
-            cell, visit = participant_cells[place], self.visits[place]
-            if all(_agree(cell, other) for other in by_visit.get(label_of(visit.participant), ())):
-                visit_cells[place] = cell
-            else:
-                unclear.append(visit)
-        if unclear and not visit_cells:
-            other = by_visit[label_of(unclear[0].participant)][0]
-            raise DataError(
-                f"{other.place(name)} is for another visit than {unclear[0].participant}'s brain data "
-                f"({unclear[0].session or 'unnamed'}), and so is every such row. Name the visits as the maps do."
-            )
-        return [visit_cells.get(place) for place in range(len(self.visits))]
+        for linked in self._linked:
+            cells = visit_cells if linked.table.has_visits else participant_cells
+            for link, cell in self._filled_cells(linked, name, is_constant):
+                earlier = cells.get(link.visit)
+                if earlier and not _agree(earlier, cell):
+                    raise _conflict_error(name, self.visits[link.visit], earlier, cell, linked.table)
+                cells[link.visit] = cell
+        if participant_cells:
+            self._fill_from_participants(name, visit_cells, participant_cells)
+        return [visit_cells.get(position) for position in range(len(self.visits))]
 
-    def _linked_cells(self, table: KeyedTable, name: str, any_row: bool) -> list[tuple[int, Cell]]:
-        """The filled cells of one table that each visit takes, by the visit's place."""
-        column, missing = table.text.find(name), self.reader.missing(name)
+    def _check_has(self, name: str) -> None:
+        if self.has(name):
+            return
+        known = self.names()
+        close = get_close_matches(name, known, n=5)
+        hint = f"Did you mean {listing(close)}?" if close else f"The columns are {listing(known, 20)}."
+        raise UsageError(f"No column {name!r} in {listing((table.text.path for table in self.tables), 3)}. {hint}")
+
+    def _fill_from_participants(
+        self, name: str, visit_cells: dict[int, Cell], participant_cells: dict[int, Cell]
+    ) -> None:
+        """Give each visit that has no cell its participant's, if that agrees with all of their sessions."""
+        session_cells = defaultdict(list)
+        tables_with_visits = [linked for linked in self._linked if linked.table.has_visits]
+        for label, cell in self._cells_of_any_session(name, tables_with_visits):
+            session_cells[label].append(cell)
+
+        unclear = []
+        for position in sorted(participant_cells.keys() - visit_cells.keys()):
+            cell = participant_cells[position]
+            other_cells = session_cells[self._index.labels[position]]
+            if all(_agree(cell, other) for other in other_cells):
+                visit_cells[position] = cell
+            else:
+                unclear.append((self.visits[position], other_cells[0]))
+        if unclear and not visit_cells:
+            visit, other = unclear[0]
+            raise DataError(
+                f"{other.place(name)} is for another visit than {visit.participant}'s brain data "
+                f"({visit.session or 'unnamed'}), and so is every such row. Name the visits as the maps do."
+            )
+
+    def _cells_of_any_session(self, name: str, tables: Sequence[LinkedTable]) -> Iterator[tuple[str, Cell]]:
+        """The filled cells of participants who have brain data, even at sessions that have none, with their labels."""
+        missing = self.reader.missing(name)
+        for linked in tables:
+            text = linked.table.text
+            column = text.find(name)
+            if column is None:
+                continue
+            for row, label in linked.owners.items():
+                if text.rows[row][column] not in missing:
+                    yield label, Cell(text.rows[row][column], text, row)
+
+    def _filled_cells(self, linked: LinkedTable, name: str, is_constant: bool) -> list[tuple[Link, Cell]]:
+        """The filled cells of one table that visits take."""
+        table = linked.table
+        column = table.text.find(name)
         if column is None:
             return []
-        filled, empty = [], []
-        for link in self._links[table]:
-            text = table.text.rows[link.number][column]
+        missing = self.reader.missing(name)
+        filled = []
+        empty = []
+        for link in linked.links:
+            text = table.text.rows[link.row][column]
             if text in missing:
                 empty.append(link)
             else:
-                filled.append((link, Cell(text, table.text, link.number)))
-        if empty and not any_row:
+                filled.append((link, Cell(text, table.text, link.row)))
+        if empty and not is_constant:
             self._check_no_loan(table, name, filled, empty)
-        unnamed = {link for link, _ in filled if not link.session and self.visits[link.place].session}
-        if table.has_visits and unnamed and self._changes(table, column):
-            filled = [(link, cell) for link, cell in filled if link not in unnamed]
-        return [(link.place, cell) for link, cell in filled]
 
-    def _changes(self, table: KeyedTable, column: int) -> bool:
-        """Whether someone's rows differ in this column."""
+        # A row that names no session serves a named visit only if the column is the same at all of everyone's.
+        sessionless = {link for link, _ in filled if not link.session and self.visits[link.visit].session}
+        if table.has_visits and sessionless and self._varies_within_people(table, column):
+            return [(link, cell) for link, cell in filled if link not in sessionless]
+        return filled
+
+    def _varies_within_people(self, table: KeyedTable, column: int) -> bool:
         missing = self.reader.missing(table.text.header[column])
-        values = defaultdict(set)
-        for number, key in table.keys.items():
-            if (text := table.text.rows[number][column]) not in missing:
-                values[key.participant].add(category_key(text))
-        return any(len(own) > 1 for own in values.values())
+        values_of = defaultdict(set)
+        for row, key in table.keys.items():
+            text = table.text.rows[row][column]
+            if text not in missing:
+                values_of[key.participant].add(category_key(text))
+        return any(len(values) > 1 for values in values_of.values())
 
     def _check_no_loan(
         self, table: KeyedTable, name: str, filled: Sequence[tuple[Link, Cell]], empty: Sequence[Link]
@@ -237,94 +259,50 @@ class Phenotype:
         """
         if table.has_visits and len({link.session for link, _ in filled}) == 1:
             return
-        donors = {link.place: (link, cell) for link, cell in filled}
-        for link in empty:
-            if link.place not in donors:
+        filled_by_visit = {link.visit: (link, cell) for link, cell in filled}
+        for empty_link in empty:
+            if empty_link.visit not in filled_by_visit:
                 continue
-            donor, cell = donors[link.place]
-            visit = self.visits[link.place]
-            if table.has_visits and (visit.session or link.session == donor.session):
+            filled_link, cell = filled_by_visit[empty_link.visit]
+            visit = self.visits[empty_link.visit]
+            if table.has_visits and (visit.session or empty_link.session == filled_link.session):
                 continue
-            if sum(text.casefold() not in MISSING_WORDS for text in table.text.rows[link.number]) <= 1:
+            n_values = sum(text.casefold() not in MISSING_WORDS for text in table.text.rows[empty_link.row])
+            if n_values <= 1:  # The row holds only its ID.
                 continue
-            remedy = (
-                table.visit_doubt or "If they are different visits, name their column session_id. Otherwise remove one."
-            )
-            raise DataError(
-                f"{visit.participant} has {cell.text!r} in {cell.place(name)}, but nothing in row {link.number}, and "
-                "either row could belong to the brain data. "
-                + ("Choose a visit with --session, or name the maps' visits." if table.has_visits else remedy)
-            )
 
-    def _cells_of_any_visit(self, name: str) -> Iterator[tuple[str, Cell, KeyedTable]]:
-        places = {table: table.text.find(name) for table in self.tables}
-        missing = self.reader.missing(name)
-        for table, number, label in self._any_visit:
-            place = places[table]
-            if place is not None and (text := table.text.rows[number][place]) not in missing:
-                yield label, Cell(text, table.text, number), table
-
-    def _visit_cells(self, name: str) -> dict[str, list[Cell]]:
-        """Each participant's values in the tables that have visits, whether or not those have brain data."""
-        found = defaultdict(list)
-        for label, cell, table in self._cells_of_any_visit(name):
             if table.has_visits:
-                found[label].append(cell)
-        return found
-
-    def _check_agreement(self, name: str, visit: Visit, first: Cell, second: Cell, table: KeyedTable) -> None:
-        if _agree(first, second):
-            return
-        remedy = (
-            "Remove the duplicate that is wrong." if first.table is second.table else "Choose tables with --phenotype."
-        )
-        if table.has_visits and not visit.session:
-            remedy = "If these are different visits, choose one with --session."
-        elif not table.has_visits and table.visit_doubt:
-            remedy = table.visit_doubt
-        elif not table.has_visits:
-            remedy += " If they are different visits, name their column session_id."
-        raise DataError(
-            f"{visit.participant} has conflicting duplicate values: {first.text!r} in {first.place(name)} and "
-            f"{second.text!r} in {second.place(name)}. {remedy}"
-        )
-
-    def sites(self, name: str) -> pd.Categorical:
-        return self.reader.sites(name, self.cells(name))
-
-    def families(self, name: str) -> pd.Categorical:
-        """Studies often record the family at the first visit alone, so any visit's row will do."""
-        known = {label: cell for label, cell, _ in self._cells_of_any_visit(name)}
-        people = [label_of(visit.participant) for visit in self.visits]
-        cells = self.cells(name, any_row=True)
-        return self.reader.families(
-            name, [own or known.get(who) for own, who in zip(cells, people, strict=True)], people
-        )
-
-    def column(self, name: str, categorical: bool = False) -> np.ndarray | pd.Categorical:
-        """Numbers, or categories if the column is words or is declared so."""
-        cells = self.cells(name)
-        frames = [table.text for table in self.tables if isinstance(table.text, FrameTable)]
-        if categorical or any(column_key(name) in frame.categorical_columns for frame in frames):
-            return self.reader.levels(name, cells)
-        if (numbers := self.reader.numbers(name, cells)) is not None:
-            return numbers
-        levels = self.reader.levels(name, cells)
-        with_digits = sum(any(map(str.isdigit, level)) for level in levels.categories)
-        if len(levels.categories) > max(8, levels.notna().sum() / 3) or with_digits > 30:
-            cell = next(cell for cell in cells if cell)
+                remedy = "Choose a visit with --session, or name the maps' visits."
+            elif table.visit_doubt:
+                remedy = table.visit_doubt
+            else:
+                remedy = "If they are different visits, name their column session_id. Otherwise remove one."
             raise DataError(
-                f"{cell.place(name)}: {cell.text!r} is not a number, and the column has {len(levels.categories)} "
-                "different values. Write plain numbers or, if these are categories, list the column in --categorical."
+                f"{visit.participant} has {cell.text!r} in {cell.place(name)}, but nothing in row {empty_link.row}, "
+                f"and either row could belong to the brain data. {remedy}"
             )
-        return levels
 
-    def column_or_text(self, name: str) -> np.ndarray | pd.Categorical | None:
-        """For columns that nobody asked for: one that cannot be read safely stays text, and stops nothing."""
-        try:
-            return self.column(name)
-        except DataError as error:
-            log.debug("%s", error)
-        with contextlib.suppress(DataError):
-            return np.array([cell.text if cell else None for cell in self.cells(name)], dtype=object)
-        return None
+
+def _agree(first: Cell, second: Cell) -> bool:
+    """Whether two cells hold the same category or the same number."""
+    if category_key(first.text) == category_key(second.text):
+        return True
+    number = number_in(first.text)
+    return number is not None and number == number_in(second.text)
+
+
+def _conflict_error(name: str, visit: Visit, first: Cell, second: Cell, table: KeyedTable) -> DataError:
+    """The error for two cells of one visit that disagree. The second is from `table`."""
+    if table.has_visits and not visit.session:
+        remedy = "If these are different visits, choose one with --session."
+    elif not table.has_visits and table.visit_doubt:
+        remedy = table.visit_doubt
+    else:
+        are_in_one_table = first.table is second.table
+        remedy = "Remove the duplicate that is wrong." if are_in_one_table else "Choose tables with --phenotype."
+        if not table.has_visits:
+            remedy += " If they are different visits, name their column session_id."
+    return DataError(
+        f"{visit.participant} has conflicting duplicate values: {first.text!r} in {first.place(name)} and "
+        f"{second.text!r} in {second.place(name)}. {remedy}"
+    )

@@ -31,17 +31,13 @@ from neuropvs.formats.background import (
 from neuropvs.formats.nifti import Sides
 from neuropvs.runtime.checked import read_checked, write_checked
 
-MOST_VALUES = 100_000
+MOST_VALUES = 100_000  # of one map, to tell whether it is a mask
 MOST_INSIDE_CODES = 3  # Tools have few codes for inside. More values than this are measurements.
 MASK_SPREAD = 1e-4  # of a mask's value: more than rounding leaves
 FEWEST_TO_COMPARE = 3  # maps, to tell whether something lies in the same places
+SAME_PLACES = 1.25  # Under this `Places.spread`, something lies in the same places in every map.
+OTHER_PLACES = 2  # Over this, it lies in other places in each.
 LARGEST_LESION = 0.05  # of the grid. A tissue fills more.
-
-
-def _is_narrow_measure(numbers: np.ndarray) -> bool:
-    """Whether values stay near one number, as Jacobians do, yet vary more than a mask's with no noise outside it."""
-    spread = float(numbers.max()) - float(numbers.min())
-    return MASK_SPREAD * numbers.max() < spread < numbers.min() and len(np.unique(numbers)) > MASK_LEVELS
 
 
 @dataclass(frozen=True)
@@ -54,27 +50,36 @@ class Glance:
     is_mask: bool
     inside_code: float | None  # of a mask that has only one value
     may_have_ripples: bool
-    code_apart: float | None
+    code_apart: float | None  # a whole number far from the rest, which may stand for the background
     lacks_orientation: bool
 
     @classmethod
     def at(cls, values: np.ndarray, lacks_orientation: bool) -> "Glance":
         numbers = numbers_in(values)
-        some = numbers[:: 1 + len(numbers) // MOST_VALUES]
-        levels = mask_levels(some) if len(some) and not _is_narrow_measure(some) else None
-        peak = float(numbers.max(initial=0))
+        sampled = numbers[:: 1 + len(numbers) // MOST_VALUES]
+        levels = None
+        if len(sampled) and not _is_narrow_measure(sampled):
+            levels = mask_levels(sampled)
+        is_mask = levels is not None
         is_binary = levels is not None and np.isin(levels, (0, 1)).all()
         are_shares = numbers.min(initial=0) >= 0 and inside_code(numbers) is not None
+        peak = float(numbers.max(initial=0))
         return cls(
             n_numbers=len(numbers),
             extent=extent_of(numbers) if are_shares else len(numbers),
             peak=peak,
-            is_mask=levels is not None,
+            is_mask=is_mask,
             inside_code=round(peak, 1) if is_binary else None,
-            may_have_ripples=levels is None and may_have_ripples(values),
-            code_apart=code_apart(values) if levels is None else None,
+            may_have_ripples=not is_mask and may_have_ripples(values),
+            code_apart=None if is_mask else code_apart(values),
             lacks_orientation=lacks_orientation,
         )
+
+
+def _is_narrow_measure(numbers: np.ndarray) -> bool:
+    """Whether values stay near one number, as Jacobians do, yet vary more than a mask's with no noise outside it."""
+    spread = float(numbers.max()) - float(numbers.min())
+    return MASK_SPREAD * numbers.max() < spread < numbers.min() and len(np.unique(numbers)) > MASK_LEVELS
 
 
 class Places:
@@ -82,36 +87,28 @@ class Places:
 
     def __init__(self) -> None:
         self.extents: list[int] = []
-        self._anywhere: dict[int, np.ndarray] = {}  # by the size of the map, since an odd file may have another
+        self._unions: dict[int, np.ndarray] = {}  # by the size of the map, since an odd file may have another
 
     def add(self, is_there: np.ndarray) -> None:
+        size = len(is_there)
         self.extents.append(int(np.count_nonzero(is_there)))
-        self._anywhere[len(is_there)] = self._anywhere.get(len(is_there), False) | is_there
+        self._unions[size] = self._unions.get(size, False) | is_there
+
+    @property
+    def can_be_compared(self) -> bool:
+        return len(self.extents) >= FEWEST_TO_COMPARE
 
     @property
     def spread(self) -> float:
         """The extent of all together, over that of a typical one: 1 if the places are the same in every map."""
-        return int(max(map(np.count_nonzero, self._anywhere.values()))) / float(np.median(self.extents))
-
-
-def _are_rippled_lesions(glances: Sequence[Glance], masks: Places, size: int) -> bool:
-    """Tissue maps have ripples too, but lie in the same places in everyone."""
-    n_maps = sum(glance.n_numbers > 0 for glance in glances)
-    if not any(glance.may_have_ripples for glance in glances) or 2 * len(masks.extents) <= n_maps:
-        return False
-    if len(masks.extents) < FEWEST_TO_COMPARE:
-        return bool(max(masks.extents) < LARGEST_LESION * size)
-    return masks.spread > 2
-
-
-def _outside_code(codes: dict[float, Places]) -> float | None:
-    """The number that holds the same places in every map that has it. A ceiling is reached in other places in each."""
-    compared = {code: places for code, places in codes.items() if len(places.extents) >= FEWEST_TO_COMPARE}
-    return next((code for code, places in compared.items() if places.spread < 1.25), None)
+        joint_extent = max(np.count_nonzero(union) for union in self._unions.values())
+        return int(joint_extent) / float(np.median(self.extents))
 
 
 @dataclass(frozen=True)
 class Probe:
+    """What the maps that were tried have in common."""
+
     space: Space  # of most of the maps, hemispheres joined
     glances: list[Glance]
     are_rippled_lesions: bool  # masks that splines have resampled
@@ -141,8 +138,9 @@ class Probe:
     def are_binary(self) -> bool:
         """Whether the maps are masks that say only inside or outside, and not which of several labels."""
         codes = {glance.inside_code for glance in self._masks}
-        are_codes = all(code is not None and (code == 1 or code > LARGEST_LABEL) for code in codes)
-        return self.are_masks and are_codes and len(codes) <= MOST_INSIDE_CODES and not codes.isdisjoint({1, BYTE_MAX})
+        has_labels = any(code is None or (code != 1 and code <= LARGEST_LABEL) for code in codes)
+        has_usual_code = 1 in codes or BYTE_MAX in codes
+        return self.are_masks and not has_labels and has_usual_code and len(codes) <= MOST_INSIDE_CODES
 
     @property
     def full_damage(self) -> int:
@@ -163,50 +161,81 @@ class Probe:
         return any(glance.lacks_orientation for glance in self.glances)
 
     def save(self, path: Path) -> None:
-        buffer = io.BytesIO()
         glances = [asdict(glance) for glance in self.glances]
         findings = json.dumps([glances, self.are_rippled_lesions, self.outside_code])
+        buffer = io.BytesIO()
         np.savez(buffer, findings=findings, allow_pickle=False, **space_to_arrays(self.space))
         write_checked(path, buffer.getvalue())
 
     @classmethod
     def load(cls, path: Path) -> "Probe | None":
+        """None if the file is absent or damaged."""
         content = read_checked(path)
         if content is None:
             return None
         with np.load(io.BytesIO(content)) as arrays:
-            glances, *verdicts = json.loads(str(arrays["findings"]))
-            return cls(space_from_arrays(arrays), [Glance(**fields) for fields in glances], *verdicts)
+            space = space_from_arrays(arrays)
+            glances, are_rippled_lesions, outside_code = json.loads(str(arrays["findings"]))
+        return cls(space, [Glance(**fields) for fields in glances], are_rippled_lesions, outside_code)
 
 
 def probe(visits: Sequence[Visit], map_name: str | None, sides: Sides | None) -> Probe:
-    """The majority decides, so that an odd file is named and not obeyed."""
-    spaces, glances, errors = [], [], []
-    masks = Places()
-    codes: dict[float, Places] = defaultdict(Places)
+    """Read the first run of each of these visits. The majority decides, so that an odd file is named and not obeyed."""
+    file_spaces = []
+    glances = []
+    errors = []
+    mask_places = Places()
+    code_places: dict[float, Places] = defaultdict(Places)
     for visit in visits:
         try:
-            files = [read_clean(path, hemi, map_name, sides) for hemi, path in visit.runs[0].items()]
+            files = [read_clean(source, hemi, map_name, sides) for hemi, source in visit.runs[0].items()]
         except NeuropvsError as error:
             errors.append(error)
             continue
-        spaces.append([file.brain_map.space for file in files])
+        file_spaces.append([file.brain_map.space for file in files])
         values = np.concatenate([file.brain_map.values for file in files])
         glance = Glance.at(values, files[0].lacks_orientation)
         glances.append(glance)
         if glance.may_have_ripples:
-            masks.add(without_ripples(values) > 0)
+            mask_places.add(without_ripples(values) > 0)
         elif glance.is_mask and glance.peak:
-            masks.add(values > glance.peak / 2)
+            mask_places.add(values > glance.peak / 2)
         if glance.code_apart is not None:
-            codes[glance.code_apart].add(values == glance.code_apart)
-    if not spaces:
-        raise type(errors[0])(f"None of the {len(visits)} maps tried can be used. The first: {errors[0]}")
-    commonest = max(spaces, key=spaces.count)
-    if len(spaces) >= PROBES and spaces.count(commonest) == 1 and commonest[0].format != "nifti":
+            code_places[glance.code_apart].add(values == glance.code_apart)
+
+    if not file_spaces:
+        first_error = errors[0]
+        raise type(first_error)(f"None of the {len(visits)} maps tried can be used. The first: {first_error}")
+    commonest = max(file_spaces, key=file_spaces.count)
+    are_all_different = len(file_spaces) >= PROBES and file_spaces.count(commonest) == 1
+    if are_all_different and not commonest[0].is_volume:
         raise DataError(
             f"{visits[0].sources[0]} and the other maps each have their own mesh, as in native space. "
             "Resample them to a standard mesh such as fsaverage or fsLR."
         )
     space = join_spaces(commonest)
-    return Probe(space, glances, _are_rippled_lesions(glances, masks, space.size), _outside_code(codes))
+    return Probe(
+        space=space,
+        glances=glances,
+        are_rippled_lesions=_are_rippled_lesions(glances, mask_places, space.size),
+        outside_code=_outside_code(code_places),
+    )
+
+
+def _are_rippled_lesions(glances: Sequence[Glance], mask_places: Places, size: int) -> bool:
+    """Whether the maps are lesions with ripples. Tissue maps have them too, but lie in the same places in everyone."""
+    n_filled = sum(glance.n_numbers > 0 for glance in glances)
+    are_mostly_masks = 2 * len(mask_places.extents) > n_filled
+    if not are_mostly_masks or not any(glance.may_have_ripples for glance in glances):
+        return False
+    if not mask_places.can_be_compared:
+        return bool(max(mask_places.extents) < LARGEST_LESION * size)
+    return mask_places.spread > OTHER_PLACES
+
+
+def _outside_code(code_places: dict[float, Places]) -> float | None:
+    """The number that holds the same places in every map that has it. A ceiling is reached in other places in each."""
+    for code, places in code_places.items():
+        if places.can_be_compared and places.spread < SAME_PLACES:
+            return code
+    return None

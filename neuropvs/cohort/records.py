@@ -10,61 +10,82 @@ from neuropvs.formats.background import extent_of
 
 
 class Totals(NamedTuple):
-    """Of the numbers in a record, which holds no zeros."""
+    """A summary of the numbers in a record, which holds no zeros."""
 
     scale: float  # their mean size; 0 for an empty map
     total: float
     n_numbers: int
     n_gaps: int  # elements that are missing, where zeros are data
     peak: float
-    extent: int  # if the map is a lesion
+    extent: int  # the number of elements without the faint edge, if the map is a lesion
 
 
 class Record(NamedTuple):
-    edges: np.ndarray  # int32: the start and the stop of each stretch of stored elements
-    values: np.ndarray  # float32; NaN is missing
+    """A map as stretches of elements. The map [0, 5, 6, 0, 7] has the edges [1, 3, 4, 5] and the values [5, 6, 7].
+
+    What lies between the stretches is 0 where zeros are data, and is missing otherwise.
+    """
+
+    edges: np.ndarray  # int32: the start and the stop of each stretch
+    values: np.ndarray  # float32: those of all the stretches, one after another; NaN is missing
 
     @classmethod
     def of(cls, values: np.ndarray, zeros_are_data: bool) -> "Record":
-        stored = np.zeros(len(values) + 2, dtype=bool)
-        inside = np.not_equal(values, 0, out=stored[1:-1])
+        # One unstored element on either side gives every stretch both of its edges.
+        padded = np.zeros(len(values) + 2, dtype=bool)
+        is_stored = padded[1:-1]
+        np.not_equal(values, 0, out=is_stored)
         with np.errstate(over="ignore"):
-            kept = values[inside].astype(np.float32, copy=False)
-        if not (finite := np.isfinite(kept)).all():
+            stored_values = values[is_stored].astype(np.float32, copy=False)
+
+        is_finite = np.isfinite(stored_values)
+        if not is_finite.all():
             if zeros_are_data:
-                kept[~finite] = np.nan
+                stored_values[~is_finite] = np.nan
             else:
-                inside[inside.copy()], kept = finite, kept[finite]
-        return cls(np.flatnonzero(stored[1:] != stored[:-1]).astype(np.int32), kept)
+                is_nonzero = is_stored.copy()
+                is_stored[is_nonzero] = is_finite
+                stored_values = stored_values[is_finite]
+        edges = np.flatnonzero(padded[1:] != padded[:-1]).astype(np.int32)
+        return cls(edges, stored_values)
 
     def dense(self, size: int, zeros_are_data: bool) -> np.ndarray:
-        stored = np.repeat(np.arange(len(self.edges) + 1) % 2 == 1, np.diff(self.edges, prepend=0, append=size))
+        """The whole map, of shape (size,)."""
+        lengths = np.diff(self.edges, prepend=0, append=size)  # of a gap, a stretch, a gap and so on
+        is_stretch = np.arange(len(lengths)) % 2 == 1
         values = np.full(size, 0 if zeros_are_data else np.nan, dtype=np.float32)
-        values[stored] = self.values
+        values[np.repeat(is_stretch, lengths)] = self.values
         return values
 
     def load(self) -> "Record":
+        """A record in memory is its own source."""
         return self
 
     @property
     def digest(self) -> str:
-        digest = xxhash.xxh3_128(self.edges.data)
-        digest.update(self.values.data)
-        return digest.hexdigest()
+        """Equal only for equal maps."""
+        hasher = xxhash.xxh3_128(self.edges.data)
+        hasher.update(self.values.data)
+        return hasher.hexdigest()
 
     @property
     def totals(self) -> Totals:
         numbers = self.values
         with np.errstate(over="ignore", invalid="ignore"):
-            size = float(np.abs(numbers).sum())
+            total_size = float(np.abs(numbers).sum())
             total = float(numbers.sum())
-        if not np.isfinite(size):
+        if not np.isfinite(total_size):  # There are gaps, or the sum overflowed float32.
             numbers = numbers[np.isfinite(numbers)]
-            size = float(np.abs(numbers).sum(dtype=float))
+            total_size = float(np.abs(numbers).sum(dtype=float))
             total = float(numbers.sum(dtype=float))
-        peak = float(numbers.max(initial=0))
-        n_gaps = len(self.values) - len(numbers)
-        return Totals(size / max(len(numbers), 1), total, len(numbers), n_gaps, peak, extent_of(numbers))
+        return Totals(
+            scale=total_size / max(len(numbers), 1),
+            total=total,
+            n_numbers=len(numbers),
+            n_gaps=len(self.values) - len(numbers),
+            peak=float(numbers.max(initial=0)),
+            extent=extent_of(numbers),
+        )
 
 
 class Loadable(Protocol):
@@ -84,7 +105,9 @@ class Entry:
     @classmethod
     def of(cls, record: Record, problem: str = "", flag: str = "") -> "Entry":
         totals = record.totals
-        return cls(record, record.digest, totals, problem or ("" if totals.scale else "empty map"), flag)
+        if not problem and not totals.scale:
+            problem = "empty map"
+        return cls(record, record.digest, totals, problem, flag)
 
     @property
     def scale(self) -> float:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neuropvs.cohort.cells import Cell, CellReader, Missing, proves_decimal_point
+from neuropvs.cohort.cells import Cell, CellReader, Missing
 from neuropvs.cohort.codes import SURE_CODES
+from neuropvs.cohort.numerals import proves_decimal_point
 from neuropvs.cohort.region_columns import measure_of, segmentation_measure
 from neuropvs.cohort.region_rows import Sheet
 from neuropvs.errors import DataError

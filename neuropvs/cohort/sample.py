@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from neuropvs.cohort.features import Features, choose_features
 from neuropvs.cohort.global_measure import GlobalMeasure
 from neuropvs.cohort.masks import MaskMatrix, as_runs
 from neuropvs.cohort.matrix import DiskMatrix, assemble
+from neuropvs.cohort.near_copies import SD_PER_MAD
 from neuropvs.cohort.records import Decoder, Entry, Record
 from neuropvs.errors import listing
 from neuropvs.runtime.files import fingerprint
@@ -25,69 +26,100 @@ from neuropvs.runtime.threads import map_threads
 log = logging.getLogger(__name__)
 
 Matrix = np.ndarray | DiskMatrix | MaskMatrix
+
 CHECKSUM_LENGTH = 16
 LOW_COVERAGE = 0.75
 FAR_SCALE_RATIO = 2.5
 FAR_SCALE_DEVIATIONS = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
-    """Brain data and behaviour, row for row."""
+    """Brain data and behaviour, row for row, as `load_cohort` returns them. Each row is one visit.
 
-    data: Matrix  # float32, participants by features, with no gaps
-    space: Space  # what each column is
-    table: pd.DataFrame  # participant_id, session_id when there are visits, and the behavioural columns
-    families: np.ndarray  # pass as `groups`: it ties relatives, a participant's visits, and copies of one brain
-    exclusions: pd.DataFrame
-    checks: pd.DataFrame  # each row's coverage, scale and global measure, and why it deserves a look
-    sites: np.ndarray | None  # pass as `sites`
-    global_covariate: np.ndarray  # the cube root of lesion volume, or the map's mean: a covariate, to remove it
-    scratch: Any = field(default=None, repr=False)  # keeps a temporary work folder alive
+    Attributes
+    ----------
+    data : ndarray of shape (n_rows, n_features)
+        The brain data as float32, with no gaps. If they do not fit in memory, this is an object that yields blocks
+        of columns, which `PVS`, `cross_validate_pvs` and `associate` take as they do an array.
+    space : Space
+        What each column of `data` is.
+    table : DataFrame
+        ``participant_id``, ``session_id`` if visits have names, and the behavioural columns.
+    families : ndarray of shape (n_rows,)
+        Pass it as ``groups``. It ties relatives, a participant's visits, and copies of one brain.
+    exclusions : DataFrame
+        The ``participant_id`` of everyone who was left out, and the ``reason``.
+    checks : DataFrame
+        Each row's ``coverage``, ``scale``, ``global_measure`` and ``checksum``, and a ``flag`` that says why it
+        deserves a look.
+    sites : ndarray of shape (n_rows,) or None
+        Pass it as ``sites``.
+    global_covariate : ndarray of shape (n_rows,)
+        The cube root of lesion volume, or else the map's mean. Make it a covariate to remove it.
 
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import neuropvs
+    >>> rng = np.random.default_rng(0)
+    >>> ids = [f"sub-{number:02d}" for number in range(20)]
+    >>> regions = pd.DataFrame(rng.normal(size=(20, 3)), index=ids, columns=["frontal", "parietal", "temporal"])
+    >>> table = pd.DataFrame({"memory": rng.normal(size=20)}, index=ids)
+    >>> neuropvs.load_cohort(regions, phenotype=table)
+    <Cohort: 20 participants, 3 features of 3 regions, 0 excluded; columns: participant_id, memory>
+    """
 
-def region_values(values: np.ndarray, atlas: Atlas) -> tuple[np.ndarray, np.ndarray]:
-    """One map's mean and coverage in each region."""
-    return atlas.means(values), atlas.coverage(np.isfinite(values))
-
-
-def _flags(entries: Sequence[Entry], coverage: np.ndarray) -> list[str]:
-    scales = np.log([entry.scale or np.nan for entry in entries])
-    distance = np.nan_to_num(np.abs(scales - np.nanmedian(scales)))
-    far = distance > max(np.log(FAR_SCALE_RATIO), FAR_SCALE_DEVIATIONS * 1.4826 * np.median(distance))
-    reasons = zip(
-        (entry.flag for entry in entries),
-        np.where(far, "scale far from the cohort's", ""),
-        np.where(coverage < LOW_COVERAGE, "low coverage", ""),
-        strict=True,
-    )
-    return ["; ".join(filter(None, row)) for row in reasons]
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    entries: list[Entry]
+    data: Matrix
     space: Space
     table: pd.DataFrame
     families: np.ndarray
     exclusions: pd.DataFrame
+    checks: pd.DataFrame
+    sites: np.ndarray | None
+    global_covariate: np.ndarray
+    scratch: TemporaryDirectory[str] | None = None  # keeps a temporary work folder alive
+
+    def __repr__(self) -> str:
+        n_rows, n_features = self.data.shape
+        n_participants = self.table["participant_id"].nunique()
+        who = f"{n_participants:,} participants"
+        if n_rows > n_participants:
+            who = f"{n_rows:,} visits of {who}"
+        return (
+            f"<Cohort: {who}, {n_features:,} features of {self.space.full}, {len(self.exclusions):,} excluded; "
+            f"columns: {listing(self.table.columns, 6)}>"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Those who are in an analysis, with their maps read but not yet gathered into a matrix."""
+
+    entries: list[Entry]
+    space: Space  # of a whole map, before features are chosen
+    table: pd.DataFrame
+    families: np.ndarray
+    exclusions: pd.DataFrame
     decoder: Decoder
-    zeros_were_chosen: bool
+    zeros_were_chosen: bool  # by the user, with --zeros
     site_column: str | None
     global_measure: GlobalMeasure
 
     @property
     def global_measures(self) -> np.ndarray:
+        """Each row's lesion volume, or mean."""
         return np.array([self.global_measure.of(entry.totals) for entry in self.entries])
+
+    @property
+    def global_covariate(self) -> np.ndarray:
+        return self.global_measure.as_covariate(self.global_measures)
 
     @property
     def checksums(self) -> list[str]:
         """Of each map's values as they were read. The letters keep a spreadsheet from taking one for a number."""
         return [f"map-{entry.digest[:CHECKSUM_LENGTH]}" for entry in self.entries]
-
-    @property
-    def global_covariate(self) -> np.ndarray:
-        return self.global_measure.as_covariate(self.global_measures)
 
     @property
     def sites(self) -> np.ndarray | None:
@@ -97,45 +129,89 @@ class Sample:
     def zeros_are_data(self) -> bool:
         return self.decoder.zeros_are_data
 
+    def cohort(self, work_dir: Path, memory_gb: float | None = None, dense: bool = False) -> Cohort:
+        """The matrix of the features that pass the mask. With `dense` it is an array whenever that fits in memory."""
+        features = choose_features(self.entries, self.space, self.zeros_are_data, self.zeros_were_chosen)
+        matrix, coverage = self._matrix(features, work_dir, memory_gb, dense)
+        storage = "streamed from disk" if isinstance(matrix, DiskMatrix) else "in memory"
+        log.info("Matrix: %d rows, %d of %d features, %s.", *matrix.shape, self.space.size, storage)
+        return Cohort(
+            data=matrix,
+            space=self.space.subset(features.keep),
+            table=self.table,
+            families=self.families,
+            exclusions=self.exclusions,
+            checks=self._checks(coverage),
+            sites=self.sites,
+            global_covariate=self.global_covariate,
+        )
+
     def _matrix(
         self, features: Features, work_dir: Path, memory_gb: float | None, dense: bool
     ) -> tuple[Matrix, np.ndarray]:
         """The matrix in the form that suits it, and each row's coverage."""
-        n_bytes = 4 * len(self.entries) * len(features.mean)
-        fits = self.space.format == "table" or fits_in_memory(n_bytes, memory_gb)
-        if self.zeros_are_data and not (dense and fits) and (runs := as_runs(self.entries, features)):
-            return runs, np.ones(len(self.entries))
-        name = fingerprint([entry.digest for entry in self.entries], self.zeros_are_data)
-        log.debug("The matrix takes %.2g GB.", n_bytes / GB)
-        return assemble(self.entries, features, self.zeros_are_data, None if fits else work_dir / "matrices" / name)
+        n_bytes = np.dtype(np.float32).itemsize * len(self.entries) * features.n_kept
+        fits = self.space.is_regional or fits_in_memory(n_bytes, memory_gb)
+        if self.zeros_are_data and not (dense and fits):
+            mask_matrix = as_runs(self.entries, features)
+            if mask_matrix is not None:
+                return mask_matrix, np.ones(len(self.entries))
 
-    def cohort(self, work_dir: Path, memory_gb: float | None = None, dense: bool = False) -> Cohort:
-        """The matrix of the features that pass the mask. With `dense` it is an array whenever that fits in memory."""
-        features = choose_features(self.entries, self.space, self.zeros_are_data, self.zeros_were_chosen)
-        data, coverage = self._matrix(features, work_dir, memory_gb, dense)
-        where = "streamed from disk" if isinstance(data, DiskMatrix) else "in memory"
-        log.info("Matrix: %d rows, %d of %d features, %s.", *data.shape, self.space.size, where)
-        checks = self.table.filter(["participant_id", "session_id"]).assign(
+        log.debug("The matrix takes %.2g GB.", n_bytes / GB)
+        path = None
+        if not fits:
+            name = fingerprint([entry.digest for entry in self.entries], self.zeros_are_data)
+            path = work_dir / "matrices" / name
+        return assemble(self.entries, features, self.zeros_are_data, path)
+
+    def _checks(self, coverage: np.ndarray) -> pd.DataFrame:
+        """The table for `Cohort.checks`. It warns of the rows that are flagged."""
+        identities = self.table.filter(["participant_id", "session_id"])
+        checks = identities.assign(
             coverage=coverage,
             scale=[entry.scale for entry in self.entries],
             flag=_flags(self.entries, coverage),
             global_measure=self.global_measures,
             checksum=self.checksums,
         )
-        if len(flagged := checks[checks["flag"] != ""]):
-            log.warning(
-                "Check these maps, which are kept: %s.",
-                listing(flagged["participant_id"] + " (" + flagged["flag"] + ")"),
-            )
-        space = self.space.subset(features.keep)
-        return Cohort(
-            data, space, self.table, self.families, self.exclusions, checks, self.sites, self.global_covariate
-        )
+        flagged = checks[checks["flag"] != ""]
+        if len(flagged):
+            descriptions = flagged["participant_id"] + " (" + flagged["flag"] + ")"
+            log.warning("Check these maps, which are kept: %s.", listing(descriptions))
+        return checks
 
     def parcellated(self, atlas: Atlas) -> tuple["Sample", np.ndarray]:
         """The same rows as region means, and each region's mean coverage. The global measure stays the whole map's."""
-        rows = map_threads(lambda entry: region_values(self.decoder(entry), atlas), self.entries)
-        means, coverage = np.array(list(track(rows, "Averaging regions", len(self.entries)))).swapaxes(0, 1)
-        entries = [replace(entry, source=Record.of(row, True)) for entry, row in zip(self.entries, means, strict=True)]
+        averages = map_threads(lambda entry: region_values(self.decoder(entry), atlas), self.entries)
+        averages = track(averages, "Averaging regions", len(self.entries))
+        means, coverage = np.array(list(averages)).swapaxes(0, 1)  # each (rows, regions)
+
+        entries = [
+            replace(entry, source=Record.of(row, zeros_are_data=True))
+            for entry, row in zip(self.entries, means, strict=True)
+        ]
         space = Space((Regions(atlas.names),), "table")
-        return replace(self, entries=entries, space=space, decoder=Decoder(space.size, True)), coverage.mean(axis=0)
+        regional = replace(self, entries=entries, space=space, decoder=Decoder(space.size, zeros_are_data=True))
+        return regional, coverage.mean(axis=0)
+
+
+def region_values(values: np.ndarray, atlas: Atlas) -> tuple[np.ndarray, np.ndarray]:
+    """One map's mean and coverage in each region."""
+    return atlas.means(values), atlas.coverage(np.isfinite(values))
+
+
+def _flags(entries: Sequence[Entry], coverage: np.ndarray) -> list[str]:
+    """Why each row deserves a look, or ""."""
+    log_scales = np.log([entry.scale or np.nan for entry in entries])
+    distances = np.nan_to_num(np.abs(log_scales - np.nanmedian(log_scales)))
+    far = max(np.log(FAR_SCALE_RATIO), FAR_SCALE_DEVIATIONS * SD_PER_MAD * np.median(distances))
+
+    flags = []
+    for entry, distance, share in zip(entries, distances, coverage, strict=True):
+        reasons = [entry.flag] if entry.flag else []
+        if distance > far:
+            reasons.append("scale far from the cohort's")
+        if share < LOW_COVERAGE:
+            reasons.append("low coverage")
+        flags.append("; ".join(reasons))
+    return flags

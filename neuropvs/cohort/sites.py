@@ -20,23 +20,28 @@ SITE_COLUMNS = (
 
 
 def named_site(columns: Columns) -> str | None:
-    return None if (columns.site or NO_SITE).casefold() == NO_SITE else columns.site
+    """The column that --site names, unless it declines sites."""
+    if not columns.site or columns.site.casefold() == NO_SITE:
+        return None
+    return columns.site
 
 
 def choose_site(columns: Columns, phenotype: Phenotype, outcomes: Sequence[str]) -> str | None:
     """The column that the user named, or else the first with a usual name and several sites, unless it is a target."""
     if columns.site:
         return named_site(columns)
-    targets = {column_key(name) for name in outcomes}
+    outcome_keys = {column_key(name) for name in outcomes}
     spellings = {column_key(name): name for name in (*phenotype.names(), *columns.covariates)}
     for key in SITE_COLUMNS:
-        if key in targets or not phenotype.has(key):
+        if key in outcome_keys or not phenotype.has(key):
             continue
         name = spellings.get(key, key)
-        if (n_sites := len(phenotype.sites(name).categories)) > 1:
+        n_sites = len(phenotype.sites(name).categories)
+        if n_sites > 1:
             log.info(
                 "Sites come from the column %s: differences between its %d sites are removed. --site none declines.",
-                *(name, n_sites),
+                name,
+                n_sites,
             )
             return name
     return None

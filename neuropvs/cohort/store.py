@@ -1,8 +1,8 @@
 """The work folder's copy of the maps, so that no unchanged file is read twice.
 
 A pack holds a batch of records, then an index of them by key, then the index's length. A key covers each file's
-path, size and times, and the reading options. Packs appear whole and never change, so runs can share the folder.
-The index and each record have a checksum, and what fails it is read from the maps again.
+path, size and times, or the content of an image in memory. Packs appear whole and never change, so runs can share
+the folder. The index and each record have a checksum, and what fails it is read from the maps again.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -29,13 +29,12 @@ from neuropvs.runtime.tasks import run_tasks
 log = logging.getLogger(__name__)
 
 VISITS_PER_PACK = 32
-FOOTER_BYTES = 8
+FOOTER_BYTES = 8  # that hold the length of the index
 
 
 class Slot(NamedTuple):
     """A record's line in the index of its pack."""
 
-    path: Path
     offset: int
     n_edges: int
     n_values: int
@@ -45,59 +44,100 @@ class Slot(NamedTuple):
     flag: str
 
 
+class Pack(NamedTuple):
+    path: Path
+    slots: dict[str, Slot]  # by the visit's key
+
+
 @dataclass(frozen=True)
-class Packed:
+class PackedRecord:
+    """A record in a pack, and the means to read its maps again if the pack is damaged."""
+
+    path: Path
     slot: Slot
-    read_again: Callable[[], Entry | list[NeuropvsError]]
+    visit: Visit
+    get_reader: Callable[[], Reader]
 
     def load(self) -> Record:
         slot = self.slot
+        # Edges and values both take four bytes, so one read fetches both.
         words = np.empty(slot.n_edges + slot.n_values, dtype=np.int32)
-        with contextlib.suppress(OSError), slot.path.open("rb", buffering=0) as file:
+        with contextlib.suppress(OSError), self.path.open("rb", buffering=0) as file:
             file.seek(slot.offset)
             file.readinto(words.data)
-            record = Record(words[: slot.n_edges], words[slot.n_edges :].view(np.float32))
+            record = Record(edges=words[: slot.n_edges], values=words[slot.n_edges :].view(np.float32))
             if record.digest == slot.digest:
                 return record
         return self._repair()
 
     def _repair(self) -> Record:
-        """The mended bytes are those first written, so a run that shares the pack is not disturbed."""
-        entry = self.read_again()
+        """Read the maps again. The mended bytes are those first written, so a run that shares the pack is unharmed."""
+        entry = self.get_reader().read(self.visit)
         if isinstance(entry, list) or entry.digest != self.slot.digest:
-            raise DataError(f"{self.slot.path} is damaged, and its maps changed during the run. Run again.")
-        log.info("A map's copy in %s was damaged, so the map was read again.", self.slot.path)
+            raise DataError(f"{self.path} is damaged, and its maps changed during the run. Run again.")
+        log.info("A map's copy in %s was damaged, so the map was read again.", self.path)
         record = entry.source.load()
-        with contextlib.suppress(OSError), self.slot.path.open("r+b") as file:
+        with contextlib.suppress(OSError), self.path.open("r+b") as file:
             file.seek(self.slot.offset)
             _write_record(record, file)
         return record
 
 
-def _write_record(record: Record, file: BinaryIO) -> None:
-    file.write(record.edges.data)
-    file.write(record.values.data)
+def visit_key(visit: Visit) -> str:
+    """Changes whenever any of the visit's maps does."""
+    run_stamps = []
+    for run in visit.runs:
+        run_stamps.append([(hemi, *stamps_of(source)) for hemi, source in run.items()])
+    return fingerprint(run_stamps)
 
 
-def _slots(path: Path, index: dict[str, list]) -> dict[str, Slot]:
-    return {
-        key: Slot(path, offset, n_edges, n_values, digest, Totals(*totals), problem, flag)
-        for key, (offset, n_edges, n_values, digest, totals, problem, flag) in index.items()
-    }
+def fetch(visits: Sequence[Visit], make_reader: Callable[[], Reader], folder: Path) -> list[Entry]:
+    """Each visit's entry, reading only what `folder` lacks. The folder holds the records of one reader alone."""
+    get_reader = cache(make_reader)  # Smoothers and resamplers take time to make, and may not be needed.
+    folder.mkdir(parents=True, exist_ok=True)
+    packs = [_open_pack(path) for path in sorted(folder.glob("*.pack"))]
+    stored_keys = {key for pack in packs for key in pack.slots}
+
+    keys = [visit_key(visit) for visit in visits]
+    unread = [(key, visit) for key, visit in zip(keys, visits, strict=True) if key not in stored_keys]
+    errors = []
+    if unread:
+        batches = [dict(unread[start : start + VISITS_PER_PACK]) for start in range(0, len(unread), VISITS_PER_PACK)]
+        for pack, pack_errors in run_tasks(_write_pack, batches, get_reader(), folder.absolute(), label="Reading maps"):
+            packs.append(pack)
+            errors += pack_errors
+    log.info("Read the files of %d visits; %d more were in the work folder.", len(unread), len(keys) - len(unread))
+    raise_together(errors)
+
+    pack_of_key = {key: pack for pack in packs for key in pack.slots}
+    entries = []
+    for key, visit in zip(keys, visits, strict=True):
+        pack = pack_of_key[key]
+        slot = pack.slots[key]
+        record = PackedRecord(pack.path, slot, visit, get_reader)
+        entries.append(Entry(record, slot.digest, slot.totals, slot.problem, slot.flag))
+    return entries
 
 
-def _read_index(path: Path) -> dict[str, Slot]:
+def _open_pack(path: Path) -> Pack:
+    """Read a pack's index. If that is damaged, the pack counts as empty."""
+    slots = {}
     with contextlib.suppress(OSError, ValueError, OverflowError), path.open("rb") as file:
         file.seek(-FOOTER_BYTES, os.SEEK_END)
-        length = int.from_bytes(file.read(), "little")
-        file.seek(-FOOTER_BYTES - length, os.SEEK_END)
-        if index := unsealed(file.read(length)):
-            return _slots(path, json.loads(index))
-    return {}
+        index_length = int.from_bytes(file.read(), "little")
+        file.seek(-FOOTER_BYTES - index_length, os.SEEK_END)
+        index = unsealed(file.read(index_length))
+        lines = json.loads(index) if index else {}
+        for key, (offset, n_edges, n_values, digest, totals, problem, flag) in lines.items():
+            slots[key] = Slot(offset, n_edges, n_values, digest, Totals(*totals), problem, flag)
+    return Pack(path, slots)
 
 
-def _write_pack(batch: dict[str, Visit], reader: Reader, folder: Path) -> tuple[dict[str, Slot], list[NeuropvsError]]:
-    path, index, errors = folder / f"{fingerprint(list(batch))}.pack", {}, []
+def _write_pack(batch: dict[str, Visit], reader: Reader, folder: Path) -> tuple[Pack, list[NeuropvsError]]:
+    """Read a batch of visits into a new pack. Those with bad files are left out, and their errors returned."""
+    path = folder / f"{fingerprint(list(batch))}.pack"
+    slots = {}
+    errors = []
     with whole_file(path) as temporary, temporary.open("wb") as file:
         for key, visit in batch.items():
             entry = reader.read(visit)
@@ -105,36 +145,22 @@ def _write_pack(batch: dict[str, Visit], reader: Reader, folder: Path) -> tuple[
                 errors += entry
                 continue
             record = entry.source.load()
-            index[key] = [file.tell(), *map(len, record), entry.digest, entry.totals, entry.problem, entry.flag]
+            slots[key] = Slot(
+                offset=file.tell(),
+                n_edges=len(record.edges),
+                n_values=len(record.values),
+                digest=entry.digest,
+                totals=entry.totals,
+                problem=entry.problem,
+                flag=entry.flag,
+            )
             _write_record(record, file)
-        footer = sealed(json.dumps(index).encode())
-        file.write(footer + len(footer).to_bytes(FOOTER_BYTES, "little"))
-    return _slots(path, index), errors
+        index = sealed(json.dumps(slots).encode())
+        file.write(index)
+        file.write(len(index).to_bytes(FOOTER_BYTES, "little"))
+    return Pack(path, slots), errors
 
 
-def visit_key(visit: Visit) -> str:
-    return fingerprint([[(hemi, *stamps_of(source)) for hemi, source in run.items()] for run in visit.runs])
-
-
-def fetch(visits: Sequence[Visit], make_reader: Callable[[], Reader], folder: Path) -> list[Entry]:
-    """Each visit's entry, reading only what `folder` lacks. It holds the records of one reader alone."""
-    reader = cache(make_reader)
-    folder.mkdir(parents=True, exist_ok=True)
-    known = {key: slot for path in sorted(folder.glob("*.pack")) for key, slot in _read_index(path).items()}
-    keys = [visit_key(visit) for visit in visits]
-    absent = [(key, visit) for key, visit in zip(keys, visits, strict=True) if key not in known]
-    batches = [dict(absent[start : start + VISITS_PER_PACK]) for start in range(0, len(absent), VISITS_PER_PACK)]
-    results = run_tasks(_write_pack, batches, reader(), folder.absolute(), label="Reading maps") if batches else []
-    log.info("Read the files of %d visits; %d more were in the work folder.", len(absent), len(keys) - len(absent))
-    raise_together([error for _, errors in results for error in errors])
-    for slots, _ in results:
-        known |= slots
-
-    def read(visit: Visit) -> Entry | list[NeuropvsError]:
-        return reader().read(visit)
-
-    entries = []
-    for key, visit in zip(keys, visits, strict=True):
-        slot = known[key]
-        entries.append(Entry(Packed(slot, partial(read, visit)), slot.digest, slot.totals, slot.problem, slot.flag))
-    return entries
+def _write_record(record: Record, file: BinaryIO) -> None:
+    file.write(record.edges.data)
+    file.write(record.values.data)
