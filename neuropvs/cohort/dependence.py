@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from neuropvs.cohort.records import Entry
 from neuropvs.errors import DataError
 from neuropvs.evaluation.folds import family_membership, label_codes
 
-Labels = Sequence[Hashable] | np.ndarray | pd.Series  # one for each row. A missing one ties its row to no other.
+# One for each row. A missing label ties its row to no other.
+Labels: TypeAlias = Sequence[Hashable] | np.ndarray | pd.Series
 
 
 def find_copies(entries: Sequence[Entry], names: Sequence[str], targets: pd.DataFrame) -> dict[int, str]:

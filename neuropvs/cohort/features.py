@@ -66,7 +66,7 @@ def choose_features(entries: Sequence[Entry], space: Space, zeros_are_data: bool
     keep[doubtful] = n_differing >= fewest_differing
 
     if not (zeros_are_data or zeros_were_chosen):
-        _check_zeros_can_be_missing(np.count_nonzero(is_covered), np.count_nonzero(is_often_nonzero))
+        _check_zeros_can_be_missing(n_covered=int(is_covered.sum()), n_varying=int(is_often_nonzero.sum()))
     if not keep.any():
         raise DataError(
             f"No feature is present in 90% of the {n_rows} participants and differs in {fewest_differing} of them."

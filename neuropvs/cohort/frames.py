@@ -18,7 +18,8 @@ class FrameTable(TextTable):
     """A DataFrame's cells as text. Its `path` only names it in messages, and its rows count from 0, as in `iloc`."""
 
     n_index_columns: int  # the first columns, which came from the index
-    categorical_columns: frozenset[str]  # the keys of those whose dtype is category
+    # For each column whose dtype is category, by its key: the categories if they are ordered, and otherwise none.
+    category_orders: dict[str, list[str]]
 
 
 def text_of(value: object) -> str:
@@ -70,13 +71,14 @@ def frame_table(frame: pd.DataFrame, name: str, id_column: str | None, *, holds_
     index_columns = _index_columns(frame, name, id_column, holds_regions)
     header = []
     column_texts = []
-    categorical_columns = set()
+    category_orders = {}
     for label, column in [*index_columns.items(), *frame.items()]:
         heading = text_of(label)
         header.append(heading)
         column_texts.append([text_of(value) for value in column.array])
         if isinstance(column.dtype, pd.CategoricalDtype):
-            categorical_columns.add(column_key(heading))
+            ordered_categories = column.dtype.categories if column.dtype.ordered else []
+            category_orders[column_key(heading)] = [text_of(category) for category in ordered_categories]
 
     rows = {number: list(cells) for number, cells in enumerate(zip(*column_texts, strict=True))}
     return FrameTable(
@@ -85,10 +87,12 @@ def frame_table(frame: pd.DataFrame, name: str, id_column: str | None, *, holds_
         rows=rows,
         separator="",
         n_index_columns=len(index_columns),
-        categorical_columns=frozenset(categorical_columns),
+        category_orders=category_orders,
     )
 
 
 def frame_digest(frame: pd.DataFrame) -> str:
     """Changes with any value, label or dtype."""
-    return fingerprint(frame.to_csv(), list(frame.index.names), str(frame.index.dtype), frame.dtypes.tolist())
+    dtypes = [frame.index.dtype, *frame.dtypes]
+    orders = [(dtype.ordered, list(dtype.categories)) for dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)]
+    return fingerprint(frame.to_csv(), list(frame.index.names), dtypes, orders)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from neuropvs.errors import UsageError
 
@@ -24,7 +24,7 @@ class _WrongValueError(Exception):
     """A value does not fit an option's type."""
 
 
-def take_options(kind: type[Options], given: dict[str, Any]) -> Options:
+def take_options(kind: type[Options], given: dict[str, object]) -> Options:
     """Make a dataclass of options from keywords, and remove those that it takes from `given`.
 
     One value may stand for a list, text for a path, and a NumPy number for a number. None means the default.

@@ -7,6 +7,8 @@ from pathlib import Path
 import joblib
 import nibabel as nib
 import numpy as np
+from nibabel.dataobj_images import DataobjImage
+from nibabel.filebasedimages import FileBasedImage
 
 from neuropvs import formats
 from neuropvs.brain import BrainMap
@@ -29,7 +31,7 @@ class HeldMap:
     @property
     def loaded_from(self) -> str:
         """The path of the file that a nibabel image was loaded from, or ""."""
-        if isinstance(self.image, nib.filebasedimages.FileBasedImage):
+        if isinstance(self.image, FileBasedImage):
             return str(self.image.get_filename() or "")
         return ""
 
@@ -58,12 +60,12 @@ def _content_of(image: Image) -> list[object]:
     if isinstance(image, nib.GiftiImage):
         arrays = [(array.data, array.intent, dict(array.meta)) for array in image.darrays]
         return [arrays, dict(image.meta)]
-    if not isinstance(image, nib.dataobj_images.DataobjImage):
+    if not isinstance(image, DataobjImage):
         return [image.data.parts]  # nilearn's SurfaceImage
 
     stored_in = getattr(image.dataobj, "file_like", None)
-    is_still_on_disk = isinstance(stored_in, str)
-    values = stamps_of(stored_in) if is_still_on_disk else np.asanyarray(image.dataobj)  # type: ignore[arg-type]
+    # nibabel reads a loaded image's values only when asked, and its file can stand for them until then.
+    values = stamps_of(stored_in) if isinstance(stored_in, str) else np.asanyarray(image.dataobj)
     if isinstance(image, nib.Cifti2Image):
         return [values, image.header.to_xml()]
     return [values, image.affine, image.header]

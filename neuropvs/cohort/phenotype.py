@@ -95,7 +95,10 @@ class Phenotype:
     def column(self, name: str, categorical: bool = False) -> np.ndarray | pd.Categorical:
         """Numbers, or categories if the column is words or is declared so, here or by a DataFrame's dtype."""
         cells = self.cells(name)
-        if categorical or self._has_categorical_dtype(name):
+        order = self._category_order(name)
+        if order is not None:
+            return _in_order(self.reader.levels(name, cells), order)
+        if categorical:
             return self.reader.levels(name, cells)
         numbers = self.reader.numbers(name, cells)
         if numbers is not None:
@@ -112,9 +115,12 @@ class Phenotype:
             )
         return levels
 
-    def _has_categorical_dtype(self, name: str) -> bool:
-        frames = [table.text for table in self.tables if isinstance(table.text, FrameTable)]
-        return any(column_key(name) in frame.categorical_columns for frame in frames)
+    def _category_order(self, name: str) -> list[str] | None:
+        """The order, which may be empty, of a DataFrame's categorical column. None for any other column."""
+        for table in self.tables:
+            if isinstance(table.text, FrameTable) and column_key(name) in table.text.category_orders:
+                return table.text.category_orders[column_key(name)]
+        return None
 
     def column_or_text(self, name: str) -> np.ndarray | pd.Categorical | None:
         """For columns that nobody asked for: one that cannot be read safely stays text, and stops nothing.
@@ -281,6 +287,13 @@ class Phenotype:
                 f"{visit.participant} has {cell.text!r} in {cell.place(name)}, but nothing in row {empty_link.row}, "
                 f"and either row could belong to the brain data. {remedy}"
             )
+
+
+def _in_order(levels: pd.Categorical, order: Sequence[str]) -> pd.Categorical:
+    """The same values with their categories in this order. Any that it does not list come last."""
+    ranks = {category_key(name): rank for rank, name in enumerate(order)}
+    names = sorted(levels.categories, key=lambda name: ranks.get(category_key(name), len(order)))
+    return levels.reorder_categories(names, ordered=bool(order))
 
 
 def _agree(first: Cell, second: Cell) -> bool:

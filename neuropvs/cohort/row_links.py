@@ -115,7 +115,7 @@ class LinkedTable:
             else:
                 reasons_of[participant] = ["no brain data"]
 
-        lines = defaultdict(list)
+        lines: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for participant, reasons in reasons_of.items():
             lines[loose_label(participant)] += [(participant, reason) for reason in reasons]
         return lines

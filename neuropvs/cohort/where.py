@@ -106,7 +106,7 @@ class Rule:
         if numbers is None:
             raise DataError(f"--where {self.text!r}: {self.column} holds words, which have no order. Use == or in.")
         compare = ORDERS[self.comparison]
-        bound = number_in(self.values[0])
+        bound = np.float64(number_in(self.values[0]))
         return [None if np.isnan(number) else bool(compare(number, bound)) for number in numbers]
 
     def _matches_id(self, phenotype: Phenotype) -> Answers:

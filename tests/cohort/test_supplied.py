@@ -143,6 +143,7 @@ def test_dtypes_mean_what_they_do_in_pandas():
         "score": np.random.default_rng(4).normal(size=N) * 1e-7,
         "count": pd.array([None, *range(N - 1)], dtype="Int64"),
         "scanner": pd.Categorical([1, 2] * (N // 2)),
+        "risk": pd.Categorical(["low", "high"] * (N // 2), categories=["low", "medium", "high"], ordered=True),
         "patient": pd.array([True, pd.NA, *[False, True] * (N // 2 - 1)], dtype="boolean"),
     }
     table = pd.DataFrame(columns, index=ids)
@@ -152,6 +153,7 @@ def test_dtypes_mean_what_they_do_in_pandas():
     np.testing.assert_array_equal(cohort.table["score"], table["score"].iloc[2:])
     assert cohort.table["count"].dtype == float
     assert list(cohort.table["scanner"].cat.categories) == ["1", "2"]
+    assert list(cohort.table["risk"].cat.categories) == ["low", "high"]
     assert len(load_cohort(maps, phenotype=table, where="patient == True").table) == N // 2
 
 
