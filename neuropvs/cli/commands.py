@@ -92,7 +92,8 @@ def analyse(
         if level == "participant":
             from neuropvs.workflows.participant import run_participants
 
-            return run_participants(options)
+            run_participants(options)
+            return
         from neuropvs.workflows.group import run_group
 
         folders = run_group(options)
@@ -186,7 +187,9 @@ def fit_summary(
     from neuropvs.workflows.fit_summary import run_fit_summary
 
     with display():
-        run_fit_summary(output, summary, reference, n, stat, n_covariates, overwrite)
+        run_fit_summary(
+            output, summary, reference, sizes=n, statistic=stat, n_covariates=n_covariates, overwrite=overwrite
+        )
 
 
 @app.command

@@ -63,7 +63,7 @@ def check(options: Options, space: Space) -> None:
     if options.methods.tfce and space.format != "nifti":
         anatomy.adjacency(space)
     if options.methods.atlas:
-        atlas_of(options, space)
+        atlas_of(options.atlas_choice, space)
 
 
 def _geometry(space: Space) -> Geometry:
@@ -79,7 +79,7 @@ def _geometry(space: Space) -> Geometry:
 
 def _naming_atlas(options: Options, space: Space) -> anatomy.Atlas | None:
     try:
-        return atlas_of(options, space)
+        return atlas_of(options.atlas_choice, space)
     except NeuropvsError as error:
         log.warning("Clusters get no region names. %s", error)
         return None
@@ -161,7 +161,11 @@ def _result(
         "n_clusters": len(clusters),
     }
     summary |= {"correction": correction, "finding": f"{finding} {correction} p < 0.05."}
-    writers = share_writers(study, target)
+    writers = []
+    if study.options.methods.share:
+        writers = share_writers(
+            cohort, target, covariates=study.covariates, reference=study.reference, preprocessing=study.preprocessing
+        )
     return Result(target.name, summary, tables, cohort.checks, writers, maps=StatMaps(items, cohort.space))
 
 

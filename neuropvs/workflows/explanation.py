@@ -54,8 +54,8 @@ def outside_map(options: Options, space: Space) -> pd.DataFrame | None:
         raise UsageError("--compare-map is compared with importance. Add that to --explain.")
     paths = [locate(path, options.input) for path in options.methods.compare_map]
     given = read_own_map(paths, space, options.selection.sides)
-    outside = _by_region(given, atlas_for_outside_map(options, given.space, space))
-    atlas = atlas_of(options, space)
+    outside = _by_region(given, atlas_for_outside_map(options.atlas_choice, given.space, space))
+    atlas = atlas_of(options.atlas_choice, space)
     regions = atlas.names if atlas else space.region_names
     if not outside.index.isin(regions).any():
         raise DataError(

@@ -212,7 +212,14 @@ def run_group(options: Options) -> list[Path]:
     with session(options) as start_writing, recording() as seconds:
         output, targets = open_output(options), Targets(options)
         with step("tables"):
-            brain, model = open_brain_and_model(options, None if options.running.dry_run else options.work_dir)
+            brain, model = open_brain_and_model(
+                options.input,
+                options.selection,
+                options.columns,
+                None if options.running.dry_run else options.work_dir,
+                model_path=options.methods.model,
+                supplied=options.supplied,
+            )
             if model:
                 options = with_models_covariates(options, model, brain)
             source = Source(options.input, options.selection, options.columns, targets.columns(*targets.names), brain)

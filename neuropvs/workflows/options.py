@@ -1,11 +1,13 @@
 """Every option of a run. This module imports nothing slow, since `--help` needs it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal, get_args
 
 from neuropvs.cohort.selection import Columns, Selection
+from neuropvs.cohort.supplied import Supplied
 from neuropvs.errors import UsageError
+from neuropvs.workflows.atlas_choice import AtlasChoice
 
 Analysis = Literal["pvs", "association", "regions"]
 PVSMethod = Literal["pvsU", "pvsU50", "pvsU10", "pvsU1", "pvsB", "pvsB50", "pvsB10", "pvsB1", "minP", "pvsAuto"]
@@ -127,6 +129,7 @@ class Options:
     design: Design
     methods: Methods
     running: Running
+    supplied: Supplied = field(default_factory=Supplied)
 
     def __post_init__(self) -> None:
         design, methods, running = self.design, self.methods, self.running
@@ -200,6 +203,10 @@ class Options:
         if self.methods.share and not self.design.target:
             return ("reference",)
         return tuple(dict.fromkeys([*self.design.analysis, *(["association"] if self.methods.share else [])]))
+
+    @property
+    def atlas_choice(self) -> AtlasChoice:
+        return AtlasChoice(self.methods.atlas, self.input, self.selection.sides)
 
     @property
     def work_dir(self) -> Path:

@@ -2,55 +2,83 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import pandas as pd
+
+from neuropvs import __version__
 from neuropvs.cohort.identity import label_of
+from neuropvs.cohort.opening import BrainData
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import CannotCreateError, listing
 from neuropvs.formats.provenance import Origin, brain_stamp, origin_in, read_json, survey
-from neuropvs.formats.sidecars import printable
-from neuropvs.results.output import Output, safe_name, write_whole
+from neuropvs.formats.sidecars import json_text, printable
+from neuropvs.formats.tables import table_text
+from neuropvs.results.names import safe_name
+from neuropvs.results.output import Output, write_whole
+from neuropvs.workflows.participant_measures import Measurements
 
-CHECKS, REGIONS, SCORES = "_checks.json", "_regions.tsv", "_scores.tsv"
-Files = dict[Path, str | None]  # None: the file must not be there
+# The endings of a visit's files.
+CHECKS = "_checks.json"
+REGIONS = "_regions.tsv"
+SCORES = "_scores.tsv"
+
+Files = dict[Path, str | None]  # the text of each file, or None if it must not be there
 
 
-def stem_of(output: Output, visit: Visit) -> str:
-    name = f"sub-{safe_name(label_of(visit.participant))}"
-    return str(output.folder / name / (name + (f"_ses-{safe_name(visit.session)}" if visit.session else "")))
+def visit_files(
+    output: Output, brain: BrainData, measurements: Measurements, scores: pd.DataFrame | None, origin: Origin
+) -> Files:
+    """Each visit's checks, region means and score. `scores` is indexed by the visits' places."""
+    about_the_maps = {
+        "version": __version__,
+        "space": str(brain.space),
+        "statistic": brain.statistic,
+        "zeros_are_data": brain.zeros_are_data,
+    }
+    files: Files = {}
+    for row, (visit, measured) in enumerate(zip(brain.visits, measurements.visits, strict=True)):
+        visit_origin = replace(origin, brain=brain_stamp(visit.paths))
+        checks = {
+            "excluded": measured.problem or None,
+            **measured.checks,
+            **about_the_maps,
+            "files": visit.paths,
+            "origin": asdict(visit_origin),
+        }
+        regions_text = None
+        if measured.regions:
+            regions_text = table_text(measurements.region_table(measured.regions))
+        score_text = None
+        if scores is not None and measured.scored:
+            score_text = table_text(scores.loc[[row]])
+
+        stem = _stem(output, visit)
+        files[Path(stem + CHECKS)] = json_text(checks)
+        files[Path(stem + REGIONS)] = regions_text
+        files[Path(stem + SCORES)] = score_text
+    return files
 
 
-def cohort_tables(output: Output) -> tuple[Path, Path]:
-    """The scores and the exclusions of a run over everyone."""
+def cohort_files(output: Output, scores: pd.DataFrame | None, exclusions: pd.DataFrame) -> Files:
+    """The tables that only a run over everyone writes."""
+    scores_path, exclusions_path = _cohort_paths(output)
+    return {
+        scores_path: None if scores is None else table_text(scores),
+        exclusions_path: table_text(exclusions),
+    }
+
+
+def _stem(output: Output, visit: Visit) -> str:
+    """The path of a visit's files, without their endings."""
+    subject = f"sub-{safe_name(label_of(visit.participant))}"
+    session = f"_ses-{safe_name(visit.session)}" if visit.session else ""
+    return str(output.folder / subject / f"{subject}{session}")
+
+
+def _cohort_paths(output: Output) -> tuple[Path, Path]:
     return output.folder / "scores.tsv", output.logs / "exclusions.tsv"
-
-
-def _differs(path: Path, text: str | None) -> bool:
-    """Whether the file holds another result. The same numbers from a fresh copy of a map are the same result."""
-    if not path.exists():
-        return False
-    if text is None:
-        return True
-    if path.name.endswith(CHECKS):
-        return (read_json(path) or {}) | {"origin": None} != json.loads(text) | {"origin": None}
-    return path.read_text(encoding="utf-8", errors="replace") != printable(text)
-
-
-def _outdated(output: Output, files: Files, latest: Origin) -> Iterator[Path]:
-    """The files of other visits than this run's, where they are not current."""
-    for path in output.folder.glob(f"sub-*/sub-*{CHECKS}"):
-        if path in files:
-            continue
-        checks = read_json(path) or {}
-        origin = origin_in(checks)
-        if origin and origin.folder == latest.folder:
-            # A visit's result depends on its own files alone, and on no one else's being selected.
-            now = replace(latest, brain=brain_stamp(checks.get("files", ())))
-            if not origin.outdated_by(now):
-                continue
-        stem = str(path).removesuffix(CHECKS)
-        yield from (Path(stem + ending) for ending in (SCORES, REGIONS, CHECKS))
 
 
 def write_files(output: Output, files: Files, latest: Origin, of_everyone: bool) -> None:
@@ -59,24 +87,66 @@ def write_files(output: Output, files: Files, latest: Origin, of_everyone: bool)
     Jobs for a few participants may run at once, so they leave other people's files alone.
     """
     if of_everyone:
-        files = files | dict.fromkeys(_outdated(output, files, latest))
-    changed = [path for path, text in files.items() if _differs(path, text)]
+        files = files | dict.fromkeys(_outdated_files(output, files, latest))
+    changed = [path for path, text in files.items() if _holds_another_result(path, text)]
     if changed and not output.overwrite:
         raise CannotCreateError(
             f"{listing(changed, 2)}: other results are there. Add --overwrite, or choose another OUTPUT."
         )
-    # The tables of everyone would contradict these participants' new files.
-    contradicted = [path for path in cohort_tables(output) if changed and not of_everyone and path.exists()]
+
+    contradicted = []
+    if changed and not of_everyone:  # The tables of everyone no longer agree with these participants' files.
+        contradicted = [path for path in _cohort_paths(output) if path.exists()]
     unwanted = [path for path in changed if files[path] is None]
     output.set_apart([*contradicted, *unwanted])
+
     replaced = set(changed)
     for path, text in files.items():
-        if text is not None and (path in replaced or path.name.endswith(CHECKS) or not path.exists()):
+        # The checks are always written, since they record which copy of a map was read.
+        is_due = path in replaced or path.name.endswith(CHECKS) or not path.exists()
+        if text is not None and is_due:
             path.parent.mkdir(exist_ok=True)
             write_whole(path, text)
-    for folder in {path.parent for path in unwanted}:
-        if of_everyone and not any(folder.iterdir()):
-            folder.rmdir()
+
+    if of_everyone:
+        for folder in {path.parent for path in unwanted}:
+            if not any(folder.iterdir()):
+                folder.rmdir()
     if of_everyone or contradicted:
         with output.locked():
             output.gather_exclusions(survey(output.folder))
+
+
+def _holds_another_result(path: Path, text: str | None) -> bool:
+    """The same numbers from a fresh copy of a map are the same result, so the checks' origin does not count."""
+    if not path.exists():
+        return False
+    if text is None:
+        return True
+    if not path.name.endswith(CHECKS):
+        return path.read_text(encoding="utf-8", errors="replace") != printable(text)
+    old_checks = read_json(path) or {}
+    new_checks = json.loads(text)
+    old_checks.pop("origin", None)
+    new_checks.pop("origin", None)
+    return old_checks != new_checks
+
+
+def _outdated_files(output: Output, files: Files, latest: Origin) -> Iterator[Path]:
+    """The files of other visits than this run's, where they are not current."""
+    for checks_path in output.folder.glob(f"sub-*/sub-*{CHECKS}"):
+        if checks_path in files or _is_current(checks_path, latest):
+            continue
+        stem = str(checks_path).removesuffix(CHECKS)
+        for ending in (SCORES, REGIONS, CHECKS):
+            yield Path(stem + ending)
+
+
+def _is_current(checks_path: Path, latest: Origin) -> bool:
+    """A visit's result depends on its own files alone, and not on who else is selected."""
+    checks = read_json(checks_path) or {}
+    origin = origin_in(checks)
+    if origin is None or origin.folder != latest.folder:
+        return False
+    origin_now = replace(latest, brain=brain_stamp(checks.get("files", ())))
+    return not origin.outdated_by(origin_now)

@@ -16,4 +16,7 @@ def check(options: Options, space: Space) -> None:
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
     rank = len(study.reference.eigenvalues)
     summary = {"rank": rank, "finding": f"a reference of rank {rank} is in group/{NO_TARGET}/reference/reference.npz."}
-    yield Result(NO_TARGET, summary, {}, study.cohort.checks, share_writers(study, None))
+    writers = share_writers(
+        study.cohort, None, covariates=study.covariates, reference=study.reference, preprocessing=study.preprocessing
+    )
+    yield Result(NO_TARGET, summary, {}, study.cohort.checks, writers)

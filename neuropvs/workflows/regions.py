@@ -41,7 +41,7 @@ MOST_REGIONS = 2000
 
 
 def check(options: Options, space: Space) -> None:
-    atlas = atlas_of(options, space)
+    atlas = atlas_of(options.atlas_choice, space)
     if (count := len(atlas.names) if atlas else space.size) > MOST_REGIONS:
         raise UsageError(
             f"The regional models take at most {MOST_REGIONS:,} regions, not {count:,}. Use --analysis pvs."
@@ -244,7 +244,7 @@ def _analyse(study: Study, cohort: Cohort, atlas: Atlas | None, coverage: pd.Dat
 
 
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
-    atlas = atlas_of(study.options, study.sample.space)
+    atlas = atlas_of(study.options.atlas_choice, study.sample.space)
     with step("matrix"):
         cohort, coverage = _regional_cohort(study, atlas)
     for target in targets:

@@ -1,98 +1,52 @@
-"""--share: the summary and reference files, and reading them back."""
+"""--share: a cohort's summary statistics and reference, as files for others."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from neuropvs.brain import Space
-from neuropvs.evaluation.basis import CovariateBasis
-from neuropvs.evaluation.blocks import as_blocks, map_blocks
-from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.cohort.sample import Cohort
 from neuropvs.evaluation.targets import Target
-from neuropvs.formats.stored import Stored, read_stored_file, write_stored
 from neuropvs.models import Preprocessing
+from neuropvs.models.from_summaries import score_widening
+from neuropvs.models.shared import RemovedCovariates, Shared
 from neuropvs.pvs.reference import Reference
-from neuropvs.pvs.summary import Summary, summarise
-from neuropvs.pvs.summary_fit import fit_summary
-from neuropvs.workflows.study import Study
+from neuropvs.pvs.summary import summarise
+from neuropvs.workflows.covariates import Covariates
 
 log = logging.getLogger(__name__)
-Content = TypeVar("Content", Summary, Reference)
 
 
-class Shared(NamedTuple, Generic[Content]):
-    content: Content
-    space: Space
-    preprocessing: Preprocessing | None  # unknown for a map from another tool
-    target: str = ""
-    levels: Sequence[str] | None = None  # what 0 and 1 stand for
-    covariates: dict[str, Any] | None = None  # what was removed; unknown for other tools' maps and format version 1
-
-
-def _write(shared: Shared[Any], kind: str, folder: Path) -> None:
-    values = {field.name: getattr(shared.content, field.name) for field in fields(shared.content)}
-    arrays = {name: values.pop(name) for name, value in list(values.items()) if isinstance(value, np.ndarray)}
-    assert shared.preprocessing is not None
-    metadata = {
-        "numbers": values,
-        "preprocessing": asdict(shared.preprocessing),
-        "target": shared.target,
-        "levels": shared.levels,
-        "covariates": shared.covariates,
-    }
-    write_stored(folder / f"{kind}.npz", kind, Stored(metadata, shared.space, arrays))
-
-
-def read_shared(path: Path, kind: type[Content]) -> Shared[Content]:
-    with read_stored_file(path, kind.__name__.lower()) as (metadata, space, arrays):
-        own: dict[str, Any] = {field.name: arrays[field.name] for field in fields(kind) if field.name in arrays}
-        if len(own["sd"]) != space.size:
-            raise ValueError("its arrays do not fit its Space")
-        return Shared(
-            kind(**metadata["numbers"] | own),
-            space,
-            Preprocessing(**metadata["preprocessing"]),
-            metadata["target"],
-            metadata["levels"],
-            metadata.get("covariates"),
-        )
-
-
-def _score_widening(study: Study, summary: Summary, basis: CovariateBasis) -> float:
-    """By what factor the sites and covariates widen the SD of PVS-B. A model from summaries cannot remove them."""
-    if not basis.matrix.size:
-        return 1.0
-    fit = fit_summary(summary, study.reference, check=False)
-    scores = np.sum(list(map_blocks(lambda span, block: block @ fit.coef[span], as_blocks(study.cohort.data))), axis=0)
-    return float(np.hypot(1, Adjustment(basis.matrix).fitted(scores).std() / fit.score_sd))
-
-
-def share_writers(study: Study, target: Target | None) -> list[Callable[[Path], None]]:
-    """What adds the shared files to a result, if they were asked for."""
-    if not study.options.methods.share:
-        return []
+def share_writers(
+    cohort: Cohort,
+    target: Target | None,
+    *,
+    covariates: Covariates,
+    reference: Reference,
+    preprocessing: Preprocessing,
+) -> list[Callable[[Path], None]]:
+    """The functions that add reference.npz, and for a target summary.npz, to a result's folder."""
     log.warning("Summary and reference files are not anonymous: someone who has a map may tell whether it took part.")
-    cohort = study.cohort
-    covariates = study.covariates
-    basis = covariates.basis()
-    everyone = np.arange(len(cohort.table))
+    n_rows = len(cohort.table)
     # Without a target, a random one shows what the covariates add to a typical score.
-    y = target.values(everyone) if target else np.random.default_rng(0).standard_normal(len(everyone))
+    y = target.values(np.arange(n_rows)) if target else np.random.default_rng(0).standard_normal(n_rows)
     summary = summarise(cohort.data, y, **covariates.keywords)
-    removed = {
-        "columns": list(covariates.table),
-        "model": covariates.model,
-        "score_widening": _score_widening(study, summary, basis),
-        **covariates.facts(basis),
-    }
-    reference = Shared(study.reference, cohort.space, study.preprocessing, covariates=removed)
-    writers: list[Callable[[Path], None]] = [partial(_write, reference, "reference")]
-    if target is not None:
-        shared = Shared(summary, cohort.space, study.preprocessing, target.name, target.levels, removed)
-        writers.append(partial(_write, shared, "summary"))
-    return writers
+
+    basis = covariates.basis()
+    facts = covariates.facts(basis)
+    removed = RemovedCovariates(
+        columns=list(covariates.table),
+        model=covariates.model,
+        score_widening=score_widening(cohort.data, basis.matrix, summary, reference),
+        covariate_terms=facts["covariate_terms"],
+        global_measure=facts["global_measure"],
+    )
+
+    shared_reference = Shared(reference, cohort.space, preprocessing, covariates=removed)
+    if target is None:
+        return [shared_reference.save]
+    shared_summary = Shared(
+        summary, cohort.space, preprocessing, target=target.name, levels=target.levels, covariates=removed
+    )
+    return [shared_reference.save, shared_summary.save]

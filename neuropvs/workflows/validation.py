@@ -14,6 +14,7 @@ from neuropvs.evaluation.held_out import assess_held_out
 from neuropvs.evaluation.performance import covariate_performance
 from neuropvs.evaluation.targets import Target, check_residual, is_reversed
 from neuropvs.models import Scored
+from neuropvs.models.overlap import compared_features, has_the_training_mean
 from neuropvs.runtime.threads import map_threads
 from neuropvs.workflows import overlap, scoring
 from neuropvs.workflows.atlases import atlas_titles
@@ -37,9 +38,9 @@ def _in_training(study: Study, scorer: scoring.ModelScorer) -> np.ndarray:
     model = scorer.model
     if (listed := overlap.listed_in_training(path, study.sample)) is not None:
         return listed
-    positions = model.space.positions[overlap.compared_features(model)]
+    positions = model.space.positions[compared_features(model)]
     values = np.array(list(map_threads(lambda entry: scorer.values_of(entry)[positions], study.sample.entries)))
-    if overlap.has_the_training_mean(model, values):
+    if has_the_training_mean(model, values):
         raise DataError(
             "This cohort's mean map is too close to the model's for other people's, so many of these people trained "
             "the model and cannot test it. Their cross-validated accuracy is in the results that made it. To test "
@@ -55,7 +56,7 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Result]:
     assert model is not None
     if options.methods.atlas and model.space.format != "table":
         raise UsageError("--atlas is for a regional model. This one scores the maps themselves.")
-    scorer = scoring.ModelScorer.of(options, model, study.source.brain)
+    scorer = scoring.ModelScorer.of(model, study.source.brain, options.atlas_choice)
     scored = study.identified(pd.DataFrame(map_threads(scorer, sample.entries), columns=Scored._fields))
     reasons = np.where(_in_training(study, scorer), TRAINED_ON, scoring.refusals(scored))
     rows = np.flatnonzero(reasons == "")
