@@ -1,4 +1,4 @@
-"""The command line: parse the options, call one workflow, and turn errors into exit codes."""
+"""The command line: parse the options, analyse, show the results, and turn errors into exit codes."""
 
 import errno
 import gc
@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from neuropvs.cli import interruption
 from neuropvs.errors import NeuropvsError, OutOfMemoryError, UsageError
@@ -17,53 +18,64 @@ IO_ERROR = 74
 SIGNS_OF_NO_MEMORY = ("failed to map segment", "cannot map zero-fill", "can't start new thread", "bad_alloc")
 
 
+class Failure(NamedTuple):
+    message: str
+    exit_code: int
+
+
 def _is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether this error, or any that led to it, shows a lack of memory."""
     if error is None:
         return False
-    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+    if isinstance(error, MemoryError):
         return True
-    return any(sign in str(error) for sign in SIGNS_OF_NO_MEMORY) or _is_out_of_memory(
-        error.__cause__ or error.__context__
-    )
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+        return True
+    if any(sign in str(error) for sign in SIGNS_OF_NO_MEMORY):
+        return True
+    return _is_out_of_memory(error.__cause__ or error.__context__)
 
 
-def _explained(error: BaseException) -> tuple[str, int] | None:
-    """The message and the exit code, unless the error is a fault of neuropvs."""
+def _foreseen_failure(error: BaseException) -> Failure | None:
+    """What to tell the user, or None if the error is a fault of neuropvs."""
     from cyclopts import CycloptsError
 
     if isinstance(error, KeyboardInterrupt):
-        return interruption.MESSAGE, interruption.INTERRUPTED
+        return Failure(interruption.MESSAGE, interruption.INTERRUPTED)
     if _is_out_of_memory(error):
-        return (
+        message = (
             "Out of memory. Give the job more (see ulimit -v too), or give fewer --n-jobs, or a smaller --memory-gb "
             "so that the matrix streams from disk."
-        ), OutOfMemoryError.exit_code
+        )
+        return Failure(message, OutOfMemoryError.exit_code)
     if isinstance(error, CycloptsError):
         error.verbose = False
-        return f"{error} See neuropvs --help.", UsageError.exit_code
+        return Failure(f"{error} See neuropvs --help.", UsageError.exit_code)
     if isinstance(error, NeuropvsError):
-        return str(error), error.exit_code
+        return Failure(str(error), error.exit_code)
     if isinstance(error, OSError):
-        return f"{error}. Check the disk's free space and permissions, then give the same command again.", IO_ERROR
+        message = f"{error}. Check the disk's free space and permissions, then give the same command again."
+        return Failure(message, IO_ERROR)
     return None
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str | os.PathLike[str]]) -> int:
     """Run a command and return its exit code. A user's mistake prints one message and no traceback."""
     try:
         from neuropvs.cli.commands import dispatch
 
         dispatch([str(argument) for argument in arguments])
     except (Exception, KeyboardInterrupt) as error:
-        if (explained := _explained(error)) is None:
+        failure = _foreseen_failure(error)
+        if failure is None:
             raise
-        message, code = explained
-        print(f"neuropvs: error: {message}", file=sys.stderr)
-        return code
+        print(f"neuropvs: error: {failure.message}", file=sys.stderr)
+        return failure.exit_code
     return 0
 
 
 def main() -> None:
+    """The `neuropvs` program. Unlike `run`, it sets up the whole process, and exits."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A cluster's locale may be ASCII.
     # Arrow's own allocator reserves a gigabyte, which counts against ulimit -d and -v.

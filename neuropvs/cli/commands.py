@@ -2,22 +2,27 @@
 
 import json
 import os
-import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal
 
 from cyclopts import App, Group, Parameter
 
 from neuropvs import __version__
-from neuropvs.cli.bids_apps import LEVELS, in_our_spelling, options_in
+from neuropvs.cli.bids_apps import LEVELS, in_our_spelling, with_hyphens
+from neuropvs.cli.checks import check_no_empty_value, check_whole_numbers
 from neuropvs.cli.config import with_config
 from neuropvs.cohort.selection import Columns, Selection
-from neuropvs.errors import UnknownLevelError, UsageError
+from neuropvs.errors import UnknownLevelError
 from neuropvs.workflows.options import Design, Methods, Options, Running
 
 
-def _default_shown(value: Any) -> Any:
-    return (" ".join(value) or None) if isinstance(value, tuple) else None if value is False else value
+def _default_shown(default: object) -> object:
+    """A default as --help shows it. None shows nothing, as for a flag or an empty list."""
+    if default is False or default == ():
+        return None
+    if isinstance(default, tuple):
+        return " ".join(default)
+    return default
 
 
 app = App(
@@ -32,11 +37,15 @@ app = App(
 
 
 def _section(title: str) -> Parameter:
+    """Makes each field of a dataclass an option, under this title in --help."""
     return Parameter(name="*", group=Group.create_ordered(title))
 
 
-DESIGN, MAPS, TABLES, METHODS, RUNNING = map(_section, ("Design", "Maps", "Tables", "Methods", "Running"))
-ConfigFile = Annotated[Path | None, Parameter(group=RUNNING.group)]
+DESIGN = _section("Design")
+MAPS = _section("Maps")
+TABLES = _section("Tables")
+METHODS = _section("Methods")
+RUNNING = _section("Running")
 
 
 def _limit_threads(n_jobs: int | None) -> None:
@@ -62,7 +71,7 @@ def analyse(
     columns: Annotated[Columns, TABLES] = Columns(),
     methods: Annotated[Methods, METHODS] = Methods(),
     running: Annotated[Running, RUNNING] = Running(),
-    config: ConfigFile = None,
+    config: Annotated[Path | None, Parameter(group=RUNNING.group)] = None,
     verbose: Annotated[bool, Parameter(group=RUNNING.group)] = False,
 ) -> None:
     """How well do brain maps predict behaviour, and why?
@@ -146,9 +155,20 @@ def simulate(
     from neuropvs.cli.display import display, say
     from neuropvs.simulate import simulate_cohort
 
-    shape: dict[str, Any] = {"effects": effects, "hemisphere": hemisphere, "interaction": interaction, "sites": sites}
     with display():
-        simulate_cohort(output, participants, format, seed, signal_fraction, sparsity, space=space, **shape)
+        simulate_cohort(
+            output,
+            participants=participants,
+            format=format,
+            seed=seed,
+            signal_fraction=signal_fraction,
+            sparsity=sparsity,
+            space=space,
+            effects=effects,
+            hemisphere=hemisphere,
+            interaction=interaction,
+            sites=sites,
+        )
     say(f"Simulated {participants} participants in {output}")
 
 
@@ -211,38 +231,17 @@ def demo(output: Path = Path("demo"), /, *, overwrite: bool = False) -> None:
     show_results(output, folders)
 
 
-def _holds_integers(hint: object) -> bool:
-    return hint is int or any(map(_holds_integers, get_args(hint)))
-
-
-def _is_fractional(word: str) -> bool:
-    try:
-        return not float(word).is_integer()
-    except ValueError:  # The parser has its own message for what is no number.
-        return False
-
-
-def _check_whole_numbers(words: list[str]) -> None:
-    """The parser would round them."""
-    command = app[words[0]] if words and not words[0].startswith("-") and words[0] in app else app
-    counts = {name for one in command.assemble_argument_collection() if _holds_integers(one.hint) for name in one.names}
-    for name, values, _ in options_in(words):
-        if name in counts and (fractions := list(filter(_is_fractional, values))):
-            raise UsageError(f"{name} takes a whole number, not {fractions[0]}.")
-
-
 def dispatch(arguments: list[str]) -> None:
-    # BIDS Apps are also called with underscores, as in --participant_label.
-    spelled = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in arguments]
-    if spelled == ["--bids-exec-spec"]:
+    """Bring the arguments to the parser's spelling, check what it would let pass, and run their command."""
+    words = [with_hyphens(argument) for argument in arguments]
+    if words == ["--bids-exec-spec"]:
         from neuropvs.cli.boutiques import descriptor
 
         print(json.dumps(descriptor(app), indent=2))
         return
-    words = with_config(in_our_spelling(spelled))
-    _check_whole_numbers(words)
-    for before, word in zip(["", *words], words, strict=False):
-        option = word.removesuffix("=") if re.fullmatch(r"--[\w-]+=", word) else before if word == "" else None
-        if option not in (None, "--missing-values"):
-            raise UsageError(f"The value after {option or 'neuropvs'} is empty, as from an unset shell variable.")
+
+    words = in_our_spelling(words)
+    words = with_config(words)
+    check_whole_numbers(app, words)
+    check_no_empty_value(words)
     app(words, exit_on_error=False, print_error=False)

@@ -6,24 +6,37 @@ from neuropvs.errors import UsageError
 from neuropvs.runtime.toml import read_toml
 
 
-def _entries(path: Path) -> dict[str, object]:
-    content = read_toml(path, 'target = ["age"]')
-    # Sections only group the options.
-    sections = [value if isinstance(value, dict) else {name: value} for name, value in content.items()]
-    entries = [(name.lower().replace("_", "-"), value) for section in sections for name, value in section.items()]
-    if len(dict(entries)) < len(entries):
-        raise UsageError(f"{path} sets one option twice.")
-    return dict(entries)
-
-
 def with_config(arguments: list[str]) -> list[str]:
     """The arguments, followed by the config file's options that they do not give themselves."""
-    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    words = []
+    for argument in arguments:
+        words += argument.split("=", 1) if argument.startswith("--") else [argument]
     if "--config" not in words[:-1]:
         return arguments
-    extra = []
-    for name, value in _entries(Path(words[words.index("--config") + 1])).items():
-        if f"--{name}" not in words and value is not False:
-            values = value if isinstance(value, list) else [value]
-            extra += [f"--{name}"] if value is True else [f"--{name}={item}" for item in values]
-    return [*arguments, *extra]
+
+    path = Path(words[words.index("--config") + 1])
+    from_file = []
+    for option, value in _read_options(path).items():
+        if option not in words:
+            from_file += _as_arguments(option, value)
+    return [*arguments, *from_file]
+
+
+def _read_options(path: Path) -> dict[str, object]:
+    """The file's values by option, such as "--n-jobs". Its sections only group them."""
+    options = {}
+    for key, content in read_toml(path, 'target = ["age"]').items():
+        section = content if isinstance(content, dict) else {key: content}
+        for name, value in section.items():
+            option = "--" + name.lower().replace("_", "-")
+            if option in options:
+                raise UsageError(f"{path} sets one option twice.")
+            options[option] = value
+    return options
+
+
+def _as_arguments(option: str, value: object) -> list[str]:
+    if isinstance(value, bool):
+        return [option] if value else []
+    items = value if isinstance(value, list) else [value]
+    return [f"{option}={item}" for item in items]
