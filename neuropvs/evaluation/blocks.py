@@ -1,19 +1,25 @@
 """Participants-by-features matrices, read a block of columns at a time from memory or from disk."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neuropvs.errors import DataError
 from neuropvs.runtime.threads import map_threads
 
 Result = TypeVar("Result")
 BLOCK_VALUES = 1 << 22
+NARROWEST_BLOCK = 128
+WIDEST_BLOCK = 8192
+WIDTH_STEP = 64
 
 
 @runtime_checkable
 class BlockMatrix(Protocol):
+    """A matrix that need not be in memory all at once."""
+
     @property
     def shape(self) -> tuple[int, int]: ...
 
@@ -28,16 +34,32 @@ class BlockMatrix(Protocol):
         """All rows of one of `spans`. It may be a view: never write to it."""
 
 
+class Operator(Protocol):
+    """A block that need only be multiplied from either side, and have its rows picked. An array is one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __matmul__(self, right: np.ndarray, /) -> np.ndarray: ...
+
+    def __rmatmul__(self, left: np.ndarray, /) -> np.ndarray: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> "Operator": ...
+
+
 @runtime_checkable
 class SparseMatrix(BlockMatrix, Protocol):
-    def operator(self, span: slice) -> Any:
-        """The block in a form that has `shape`, `@` from either side and `[rows]`, and multiplies faster."""
+    """A block matrix that is mostly zeros."""
+
+    def operator(self, span: slice) -> Operator:
+        """The block in a form that multiplies faster."""
 
 
 def column_spans(shape: tuple[int, int], narrowing: int = 1) -> list[slice]:
-    """Blocks that stay in the processor's cache, yet are wide enough for BLAS."""
+    """Blocks that stay in the processor's cache, yet are wide enough for BLAS. `narrowing` divides their size."""
     n_rows, n_columns = shape
-    width = int(np.clip(BLOCK_VALUES // narrowing // max(n_rows, 1) // 64 * 64, 128, 8192))
+    fitting_columns = BLOCK_VALUES // narrowing // max(n_rows, 1)
+    width = int(np.clip(fitting_columns // WIDTH_STEP * WIDTH_STEP, NARROWEST_BLOCK, WIDEST_BLOCK))
     return [slice(start, min(start + width, n_columns)) for start in range(0, n_columns, width)]
 
 
@@ -54,16 +76,17 @@ class ArrayBlocks:
         return self.values[:, span]
 
 
-def as_blocks(X: Any) -> BlockMatrix:
+def as_blocks(X: ArrayLike | BlockMatrix) -> BlockMatrix:
     """Accept a block matrix or anything array-like. float32 stays float32; other types become float64."""
     if isinstance(X, BlockMatrix):
         return X
     values = np.asarray(X)
     if values.ndim != 2 or 0 in values.shape:
         raise DataError(f"X must be participants by features, but its shape is {values.shape}.")
-    is_single = values.dtype.kind == "f" and values.dtype.itemsize == 4
+    is_single = values.dtype.kind == "f" and values.dtype.itemsize == 4  # in either byte order
+    dtype = np.float32 if is_single else np.float64
     try:
-        return ArrayBlocks(values.astype(np.float32 if is_single else np.float64, copy=False))
+        return ArrayBlocks(values.astype(dtype, copy=False))
     except (TypeError, ValueError) as error:
         raise DataError(f"X must hold numbers only ({error}). Leave out columns such as IDs.") from error
 

@@ -1,24 +1,14 @@
 """PVS-auto: ridge fits under several priors, averaged by how well they predict inside the training rows."""
 
 import logging
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from neuropvs.pvs.auto_pooling import Pooling
-from neuropvs.pvs.auto_ridge import (
-    MAX_STEPS,
-    SIGNAL_TO_NOISE,
-    Prior,
-    Ridge,
-    Splits,
-    fit_ridge,
-    n_inner_fits,
-    posterior,
-)
+from neuropvs.pvs.auto_ridge import MAX_STEPS, SIGNAL_TO_NOISE, GramPrior, Ridge, VariancePrior, fit_ridge, posterior
+from neuropvs.pvs.auto_splits import Splits, n_inner_fits
 from neuropvs.pvs.standardised import Standardised
 
 log = logging.getLogger(__name__)
@@ -28,142 +18,227 @@ ODDS_ON_PVS_B = 3.0
 # The squared z at which a feature is as likely as not to have a sparse effect.
 SPARSE_Z_SQUARED = 14.0
 # The Dirichlet distribution of the priors' shares. Below 1 it lets a single prior take nearly all.
-CONCENTRATION, SCALED_CONCENTRATION = 0.2, 1.0
+CONCENTRATION = 0.2
+SCALED_CONCENTRATION = 1.0
 N_MIXTURES = 4000
 # How much more we believe in the scaled prior alone than in all mixtures together.
 ODDS_ON_SCALED = 2.0
+# Users are warned when fits that did not converge make up more than this share of a fold's map.
+MOST_UNCONVERGED = 0.25
 VALUES_PER_BATCH = 1 << 25
 
 
-class Scale(NamedTuple):
-    matrix: Standardised
-    pools: sparse.csr_array
-    smooth: bool
+class Resolutions(NamedTuple):
+    """The features as the priors see them, each standardised in every fold."""
+
+    full: Standardised
+    pooled: list[Standardised]  # one for each of the Pooling's scales
+    fine: Standardised  # the plain pools if there are any, and otherwise `full`
+    patches: list[Standardised]  # the smooth scales, from small to large
 
 
 class _Candidate(NamedTuple):
-    matrix: Standardised
-    weights: np.ndarray  # (n_folds, n_features of the matrix), in the features' own units
+    """One prior's fit to a batch of folds."""
+
+    Z: Standardised
+    weights: np.ndarray  # (n_folds, Z.n_features), in the features' own units
     ridge: Ridge
 
 
-def _penalty_belief(fraction: np.ndarray) -> np.ndarray:
-    """Uniform over the share of variance that is signal, with a peak at the penalty of PVS-B."""
-    uniform = SIGNAL_TO_NOISE / (1 + SIGNAL_TO_NOISE) ** 2
-    peak = np.exp(-0.5 * (np.log((SIGNAL_TO_NOISE + 1e-3) / fraction[:, None]) / 0.3) ** 2)
-    return uniform / uniform.sum() + ODDS_ON_PVS_B * peak / peak.sum(axis=1, keepdims=True)
-
-
-def _normalised(values: np.ndarray) -> np.ndarray:
-    total = values.sum(axis=-1, keepdims=True)
-    return values / np.where(total > 0, total, 1)
-
-
-class _Search:
-    """One target in a batch of folds."""
-
-    def __init__(self, splits: Splits, folds: slice, y: np.ndarray, fraction: np.ndarray) -> None:
-        self.splits, self.folds = splits, folds
-        self.y = splits.residual(np.broadcast_to(y[folds, None], splits.train.shape))
-        self.belief = _penalty_belief(fraction[folds])
-
-    def _inverse_scale(self, matrix: Standardised) -> np.ndarray:
-        return matrix.inverse_scale[self.folds, None]
-
-    def _variance(self, matrix: Standardised) -> np.ndarray:
-        inverse = self._inverse_scale(matrix)
-        return np.where(inverse > 0, inverse, np.inf) ** -2
-
-    def _fit(self, matrix: Standardised, importance: np.ndarray | float = 1) -> _Candidate:
-        """Fit the prior that shares the signal's variance among the features in proportion to `importance`."""
-        inverse = self._inverse_scale(matrix)
-        variances = _normalised(np.multiply(inverse > 0, importance, dtype=matrix.dtype))
-        variances *= inverse**2
-        ridge = fit_ridge(Prior(matrix, variances), self.splits, self.y, self.belief)
-        return _Candidate(matrix, variances[:, -1] * matrix.covariances(ridge.duals[:, -1]), ridge)
-
-    def _z_squared(self, matrix: Standardised, dense: Ridge) -> np.ndarray:
-        """Each feature's association with what the dense fit leaves, as in a mixed model. Each fit has its own."""
-        products = matrix.covariances(dense.duals)
-        products *= self._inverse_scale(matrix)
-        return _normalised(np.square(products, out=products)) * matrix.n_varying[self.folds, None, None].astype("f")
-
-    def candidates(self, Z: Standardised, scales: list[Scale]) -> Iterator[tuple[str, _Candidate]]:
-        fine = scales[0].matrix if scales and not scales[0].smooth else Z
-        patches = [scale.matrix for scale in scales if scale.smooth]
-        dense = self._fit(Z)
-        yield "scaled", dense
-        yield "unscaled", self._fit(fine, self._variance(fine))
-        odds = self._z_squared(fine, dense.ridge)
-        odds -= np.minimum(odds.max(axis=-1, keepdims=True), SPARSE_Z_SQUARED)
-        yield "sparse", self._fit(fine, 1 / (1 + np.exp(-odds / 2)))
-        if patches:
-            yield "smooth", self._fit(patches[-1])
-        for name, matrix in zip(("small_patches", "large_patches"), patches, strict=False):
-            yield name, self._fit(matrix, self._z_squared(matrix, dense.ridge) ** 2 * self._variance(matrix))
-
-    def shares(self, candidates: list[_Candidate]) -> np.ndarray:
-        """(n_folds, n_candidates): the mean over mixtures, each weighted by the likelihood of the rows left out."""
-        concentration = [SCALED_CONCENTRATION] + [CONCENTRATION] * (len(candidates) - 1)
-        mixtures = np.random.default_rng(0).dirichlet(concentration, N_MIXTURES)
-        mixtures = np.vstack([np.eye(len(candidates))[0], mixtures])
-        belief = np.append(ODDS_ON_SCALED * N_MIXTURES, np.ones(N_MIXTURES))
-        errors = np.stack([candidate.ridge.errors for candidate in candidates], axis=1)
-        squared = (mixtures @ (errors @ errors.swapaxes(1, 2)) * mixtures).sum(axis=-1)
-        counts = self.splits.judged.sum(axis=(1, 2))
-        return np.array([posterior(belief, *fold) for fold in zip(squared, counts, strict=True)]) @ mixtures
-
-
 class AutoSolver:
-    """Holds the standardised pools and the inner splits, which no target changes."""
+    """Holds the standardised pools and the inner splits, which no target changes.
 
-    def __init__(self, Z: Standardised, families: np.ndarray, pooling: Pooling, seed: int) -> None:
-        self.Z, self.families, self.pooling, self.seed = Z, families, pooling, seed
+    With `use_row_grams`, the scaled prior takes `Z.row_grams` in place of passes over the matrix.
+    """
+
+    def __init__(
+        self, Z: Standardised, *, families: np.ndarray, pooling: Pooling, seed: int, use_row_grams: bool = False
+    ) -> None:
+        self.Z = Z
+        self.families = families
+        self.pooling = pooling
+        self.seed = seed
+        self.use_row_grams = use_row_grams
 
     @cached_property
-    def scales(self) -> list[Scale]:
-        return [
-            Scale(Standardised(one.matrix, self.Z.adjustments), one.pools, one.smooth) for one in self.pooling.scales
-        ]
+    def resolutions(self) -> Resolutions:
+        fine = self.Z
+        pooled = []
+        patches = []
+        for scale in self.pooling.scales:
+            standardised = Standardised(scale.matrix, self.Z.adjustments)
+            if scale.smooth:
+                patches.append(standardised)
+            elif not pooled:
+                fine = standardised
+            pooled.append(standardised)
+        return Resolutions(self.Z, pooled, fine, patches)
 
     @cached_property
     def _batches(self) -> list[tuple[slice, Splits]]:
-        Z = self.Z
-        n_fine = self.scales[0].matrix.n_features if self.scales and not self.scales[0].smooth else Z.n_features
-        size = max(1, VALUES_PER_BATCH // ((n_inner_fits(int(Z.n_train.min())) + 1) * (2 * n_fine + 30 * Z.n_rows)))
-        batches = [slice(start, start + size) for start in range(0, Z.n_folds, size)]
-        return [(folds, Splits(Z, folds, self.families, self.seed)) for folds in batches]
+        """As many folds at a time as memory allows, with their inner splits."""
+        n_inner = n_inner_fits(int(self.Z.n_train.min()))
+        values_per_fit = 2 * self.resolutions.fine.n_features + 30 * self.Z.n_rows
+        batch_size = max(1, VALUES_PER_BATCH // ((n_inner + 1) * values_per_fit))
+        batches = []
+        for start in range(0, self.Z.n_folds, batch_size):
+            folds = slice(start, start + batch_size)
+            splits = Splits.by_family(self.Z.adjustments[folds], self.families, n_inner=n_inner, seed=self.seed)
+            batches.append((folds, splits))
+        return batches
 
-    def _mixed(self, candidates: list[_Candidate], shares: np.ndarray) -> np.ndarray:
-        """Spread each scale's weights over the features that it pools, from the coarsest down."""
+    def fit(self, y: np.ndarray, signal_fraction: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
+        """Weights for Z_f of shape (n_folds, n_features), and the last fold's shares of the priors.
 
-        def at(matrix: Standardised) -> np.ndarray:
-            pairs = zip(candidates, shares.T.astype(matrix.dtype), strict=True)
-            return np.asarray(sum(share[:, None] * one.weights for one, share in pairs if one.matrix is matrix))
-
-        inherited = 0
-        for scale in reversed(self.scales):
-            inherited = (at(scale.matrix) + inherited) @ scale.pools.T
-        return at(self.Z) + inherited
-
-    def fit(self, y: np.ndarray, fraction: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
-        """Weights for Z_f, and the last fold's prior, given each fold's standardised target and its estimate of S."""
-        Z = self.Z
-        weights, unfinished = np.zeros((Z.n_folds, Z.n_features), Z.dtype), 0.0
+        y : (n_folds, n_rows), each fold's standardised target
+        signal_fraction : (n_folds,), its estimate of S
+        """
+        weights = np.zeros((self.Z.n_folds, self.Z.n_features), self.Z.dtype)
+        unconverged_share = 0.0
         for folds, splits in self._batches:
-            search = _Search(splits, folds, y, fraction)
-            named = dict(search.candidates(Z, self.scales))
-            candidates = list(named.values())
-            shares, inverse = search.shares(candidates), Z.inverse_scale[folds]
-            np.divide(self._mixed(candidates, shares), inverse, out=weights[folds], where=inverse > 0)
+            search = _Search(splits, folds, y, signal_fraction)
+            candidates_by_name = search.candidates(self.resolutions, self.use_row_grams)
+            candidates = list(candidates_by_name.values())
+            shares = search.shares(candidates)
+
+            inverse_scale = self.Z.inverse_scale[folds]
+            mixed_weights = self._mixed_weights(candidates, shares)
+            np.divide(mixed_weights, inverse_scale, out=weights[folds], where=inverse_scale > 0)
             converged = np.column_stack([candidate.ridge.converged for candidate in candidates])
-            unfinished = max(unfinished, (shares * ~converged).sum(axis=1).max())
-        if unfinished > 0.25:
+            unconverged_share = max(unconverged_share, (shares * ~converged).sum(axis=1).max())
+
+        if unconverged_share > MOST_UNCONVERGED:
             log.warning(
                 "PVS-auto stopped after %d steps, short of the weak penalty that the data favour. "
                 "Its performance is measured fairly, but plain regression may predict this target better.",
                 MAX_STEPS,
             )
+        # The last batch ends with the last fold.
+        prior = dict(zip(candidates_by_name, shares[-1].tolist(), strict=True))
         ratios = [candidate.ridge.signal_to_noise[-1] for candidate in candidates]
-        prior = dict(zip(named, shares[-1].tolist(), strict=True))
-        return weights, prior | {"signal_to_noise": float(shares[-1] @ ratios)}
+        prior["signal_to_noise"] = float(shares[-1] @ ratios)
+        return weights, prior
+
+    def _mixed_weights(self, candidates: list[_Candidate], shares: np.ndarray) -> np.ndarray:
+        """Average the candidates, spreading each scale's weights over what it pools, from the coarsest down."""
+
+        def weights_at(Z: Standardised) -> np.ndarray:
+            weights = np.zeros((len(shares), Z.n_features), Z.dtype)
+            for candidate, share in zip(candidates, shares.T.astype(Z.dtype), strict=True):
+                if candidate.Z is Z:
+                    weights += share[:, None] * candidate.weights
+            return weights
+
+        from_coarser = 0
+        for scale, pooled in zip(self.pooling.scales[::-1], self.resolutions.pooled[::-1], strict=True):
+            from_coarser = (weights_at(pooled) + from_coarser) @ scale.pools.T
+        return weights_at(self.Z) + from_coarser
+
+
+class _Search:
+    """The priors' fits to one target in a batch of folds. Arrays over features are (n_folds, n_fits or 1, ...)."""
+
+    def __init__(self, splits: Splits, folds: slice, y: np.ndarray, signal_fraction: np.ndarray) -> None:
+        self.splits = splits
+        self.folds = folds
+        self.y = splits.adjustments.residual(y[folds, None])
+        self.belief = _penalty_belief(signal_fraction[folds])
+
+    def candidates(self, resolutions: Resolutions, use_row_grams: bool = False) -> dict[str, _Candidate]:
+        """Fit each prior of docs/pvs-auto.md."""
+        scaled = self._fit_scaled(resolutions.full) if use_row_grams else self._fit(resolutions.full)
+        fine = resolutions.fine
+        candidates = {"scaled": scaled}
+        candidates["unscaled"] = self._fit(fine, self._feature_variance(fine))
+        candidates["sparse"] = self._fit(fine, _chance_of_effect(self._z_squared(fine, scaled.ridge)))
+        if resolutions.patches:
+            candidates["smooth"] = self._fit(resolutions.patches[-1])
+        for name, patches in zip(("small_patches", "large_patches"), resolutions.patches, strict=False):
+            importance = self._z_squared(patches, scaled.ridge) ** 2 * self._feature_variance(patches)
+            candidates[name] = self._fit(patches, importance)
+        return candidates
+
+    def shares(self, candidates: list[_Candidate]) -> np.ndarray:
+        """(n_folds, n_candidates): the mean over mixtures, each weighted by the likelihood of the rows left out."""
+        mixtures = _mixtures(len(candidates))
+        errors = np.stack([candidate.ridge.errors for candidate in candidates], axis=1)
+        error_products = (errors @ errors.mT).reshape(len(errors), -1)
+        squared_errors = error_products @ mixtures.share_products.T
+        return posterior(mixtures.belief, squared_errors, self.splits.n_judged) @ mixtures.shares
+
+    def _fit(self, Z: Standardised, importance: np.ndarray | float = 1) -> _Candidate:
+        """Fit the prior that shares the signal's variance among the features in proportion to `importance`."""
+        variances = self._weight_variances(Z, importance)
+        ridge = fit_ridge(VariancePrior(Z, variances), self.splits, self.y, self.belief)
+        return _candidate(Z, variances, ridge)
+
+    def _fit_scaled(self, Z: Standardised) -> _Candidate:
+        """The same as `_fit(Z)`, from the Gram matrices."""
+        ridge = fit_ridge(GramPrior(Z, self.folds.start), self.splits, self.y, self.belief)
+        return _candidate(Z, self._weight_variances(Z, 1), ridge)
+
+    def _inverse_scale(self, Z: Standardised) -> np.ndarray:
+        return Z.inverse_scale[self.folds, None]
+
+    def _weight_variances(self, Z: Standardised, importance: np.ndarray | float) -> np.ndarray:
+        """The prior variances of the weights, in the features' own units."""
+        inverse_scale = self._inverse_scale(Z)
+        variances = _normalised(np.multiply(inverse_scale > 0, importance, dtype=Z.dtype))
+        variances *= inverse_scale**2
+        return variances
+
+    def _feature_variance(self, Z: Standardised) -> np.ndarray:
+        inverse_scale = self._inverse_scale(Z)
+        return np.where(inverse_scale > 0, inverse_scale, np.inf) ** -2
+
+    def _z_squared(self, Z: Standardised, scaled: Ridge) -> np.ndarray:
+        """Each feature's association with what the scaled fit leaves, as in a mixed model. It has a mean of 1."""
+        products = Z.covariances(scaled.duals)
+        products *= self._inverse_scale(Z)
+        np.square(products, out=products)
+        n_varying = Z.n_varying[self.folds, None, None].astype(np.float32)
+        return _normalised(products) * n_varying
+
+
+def _candidate(Z: Standardised, variances: np.ndarray, ridge: Ridge) -> _Candidate:
+    """Only each fold's last fit, to all its training rows, is turned into weights."""
+    weights = variances[:, -1] * Z.covariances(ridge.duals[:, -1])
+    return _Candidate(Z, weights, ridge)
+
+
+def _chance_of_effect(z_squared: np.ndarray) -> np.ndarray:
+    """A logistic function of z². Its midpoint comes down to the largest z², so that some feature always counts."""
+    midpoint = np.minimum(z_squared.max(axis=-1, keepdims=True), SPARSE_Z_SQUARED)
+    return 1 / (1 + np.exp((midpoint - z_squared) / 2))
+
+
+def _penalty_belief(signal_fraction: np.ndarray) -> np.ndarray:
+    """(n_folds, n_penalties): uniform over the share of variance that is signal, with a peak at PVS-B's penalty."""
+    uniform = SIGNAL_TO_NOISE / (1 + SIGNAL_TO_NOISE) ** 2
+    log_distance = np.log((SIGNAL_TO_NOISE + 1e-3) / signal_fraction[:, None])
+    peak = np.exp(-0.5 * (log_distance / 0.3) ** 2)
+    return uniform / uniform.sum() + ODDS_ON_PVS_B * peak / peak.sum(axis=1, keepdims=True)
+
+
+def _normalised(values: np.ndarray) -> np.ndarray:
+    """Scaled to sum to 1 along the last axis, unless all are 0."""
+    total = values.sum(axis=-1, keepdims=True)
+    return values / np.where(total > 0, total, 1)
+
+
+class _Mixtures(NamedTuple):
+    shares: np.ndarray  # (n_mixtures, n_priors)
+    share_products: np.ndarray  # (n_mixtures, n_priors²), of each pair of priors
+    belief: np.ndarray  # (n_mixtures,)
+
+
+@cache
+def _mixtures(n_priors: int) -> _Mixtures:
+    """The scaled prior alone, and then a fixed sample of mixtures of all the priors."""
+    concentration = [SCALED_CONCENTRATION] + [CONCENTRATION] * (n_priors - 1)
+    sample = np.random.default_rng(0).dirichlet(concentration, N_MIXTURES)
+    scaled_alone = np.eye(n_priors)[0]
+    shares = np.vstack([scaled_alone, sample])
+    share_products = (shares[:, :, None] * shares[:, None, :]).reshape(len(shares), -1)
+    belief = np.append(ODDS_ON_SCALED * N_MIXTURES, np.ones(N_MIXTURES))
+    return _Mixtures(shares, share_products, belief)

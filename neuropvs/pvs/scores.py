@@ -1,6 +1,9 @@
 """Fit every score to every fold and target.
 
-b_U = Z'y / N        b_B = (D + V / (N S) I)^-1 b_U, which is ridge regression with penalty V / S
+With Z the standardised features of N training rows, V their number, D = Z'Z / N, and S the signal fraction:
+
+    b_U = Z'y / N
+    b_B = (D + V / (N S) I)^-1 b_U, which is ridge regression with penalty V / S
 """
 
 from collections.abc import Callable, Sequence
@@ -26,26 +29,24 @@ Route = Literal["auto", "rows", "features", "iterative"]
 DIRECT_OPERATIONS = 4e10
 DIRECT_VALUES = 1.5e7
 WEIGHTS_PER_BATCH = 1 << 23
+# From this many features for each row, a product with the rows' Gram matrix is quicker than a pass over X.
+WIDE = 4
 
 
 class Solver(Protocol):
+    """Ridge regression in every fold."""
+
     trace_squared: np.ndarray  # trace((Z'Z)²) of each fold
 
     def weights(self, targets: np.ndarray, products: np.ndarray, penalties: np.ndarray) -> np.ndarray:
         """Ridge weights (n_targets, n_folds, n_features), given y, Z'y and a penalty per target and fold."""
 
 
-def _cheapest_route(Z: Standardised) -> Route:
-    n, v = Z.n_rows, Z.n_features
-    if (
-        v <= n
-        and n * v * v + Z.n_folds * v**3 <= DIRECT_OPERATIONS
-        and max(n * v, 3 * Z.n_folds * v * v) <= DIRECT_VALUES
-    ):
-        return "features"
-    if Z.n_folds * n * n * (v + n) <= DIRECT_OPERATIONS and 2 * Z.n_folds * n * n <= DIRECT_VALUES:
-        return "rows"
-    return "iterative"
+SOLVERS: dict[str, Callable[[Standardised], Solver]] = {
+    "rows": RowSolver,
+    "features": FeatureSolver,
+    "iterative": IterativeSolver,
+}
 
 
 @dataclass(frozen=True)
@@ -62,20 +63,29 @@ class Fit:
 
     def weights(self, fold: int) -> np.ndarray:
         """Weights for Z_f, in the target's units."""
-        raw = self.unthresholded[fold]
-        return raw * (np.abs(raw) >= self.threshold[fold]) * self.slope[fold]
+        raw_weights = self.unthresholded[fold]
+        is_kept = np.abs(raw_weights) >= self.threshold[fold]
+        return raw_weights * is_kept * self.slope[fold]
 
     def stability(self) -> np.ndarray:
         """The share of the other folds that keep a weight with the sign that it has in the last."""
-        sign = np.sign(self.weights(-1)).astype(self.unthresholded.dtype)
-        agreeing = np.zeros(len(sign), dtype=np.float32)
-        for raw, threshold in zip(self.unthresholded[:-1], self.threshold[:-1], strict=True):
-            agreeing += raw * sign >= max(threshold, np.finfo(raw.dtype).tiny)
-        return agreeing / (len(self.threshold) - 1)
+        dtype = self.unthresholded.dtype
+        sign = np.sign(self.weights(-1)).astype(dtype)
+        n_other_folds = len(self.threshold) - 1
+        n_agreeing = np.zeros(len(sign), dtype=np.float32)
+        for fold in range(n_other_folds):
+            positive_threshold = max(self.threshold[fold], np.finfo(dtype).tiny)
+            n_agreeing += self.unthresholded[fold] * sign >= positive_threshold
+        return n_agreeing / n_other_folds
 
 
 class Scorer:
-    """Holds what does not depend on the target, so further targets and permutations pay only for themselves."""
+    """Holds what does not depend on the target, so further targets and permutations pay only for themselves.
+
+    route : the solver of PVS-B; "auto" takes the cheapest
+    families : each row's label. PVS-auto's inner splits keep families whole, and `seed` fixes those splits.
+    pooling : of Z's matrix, for PVS-auto's smooth priors. Without it they are left out.
+    """
 
     def __init__(
         self,
@@ -86,94 +96,146 @@ class Scorer:
         pooling: Pooling | None = None,
         seed: int = 0,
     ) -> None:
-        solvers: dict[str, Callable[[Standardised], Solver]] = {
-            "rows": RowSolver,
-            "features": FeatureSolver,
-            "iterative": IterativeSolver,
-        }
-        if route not in ("auto", *solvers):
-            raise UsageError(f"Unknown solver {route!r}. Choose from auto, {', '.join(solvers)}.")
-        self.Z, self._solver_type = Z, solvers[_cheapest_route(Z) if route == "auto" else route]
-        self.auto = AutoSolver(Z, label_codes(families, Z.n_rows), pooling or Pooling(Z.matrix, None), seed)
-        self.batch_size = max(1, WEIGHTS_PER_BATCH // (Z.n_folds * (Z.n_features + 10 * Z.n_rows)))
+        if route not in ("auto", *SOLVERS):
+            raise UsageError(f"Unknown solver {route!r}. Choose from auto, {', '.join(SOLVERS)}.")
+        self.Z = Z
+        self.route = _cheapest_route(Z) if route == "auto" else route
+        self.auto = AutoSolver(
+            Z,
+            families=label_codes(families, Z.n_rows),
+            pooling=pooling or Pooling(Z.matrix, None),
+            seed=seed,
+            use_row_grams=self.route == "rows" and Z.n_features >= WIDE * Z.n_rows,
+        )
+        values_per_target = Z.n_folds * (Z.n_features + 10 * Z.n_rows)
+        self.batch_size = max(1, WEIGHTS_PER_BATCH // values_per_target)
 
     @cached_property
     def solver(self) -> Solver:
-        return self._solver_type(self.Z)
+        return SOLVERS[self.route](self.Z)
 
     @cached_property
     def mu2(self) -> np.ndarray:
-        Z = self.Z
-        return second_moment(self.solver.trace_squared / Z.n_train**2, Z.n_varying, Z.degrees_of_freedom)
+        """(n_folds,): the mean squared eigenvalue of D, less its sampling bias."""
+        trace_d_squared = self.solver.trace_squared / self.Z.n_train**2
+        return second_moment(trace_d_squared, self.Z.n_varying, self.Z.degrees_of_freedom)
 
     def prepare(self, methods: Sequence[Method]) -> None:
         """Do now what these methods' targets share, so that a cluster's workers need not each do it."""
-        if any(method.weights != "univariate" for method in methods):
+        kinds = {method.weights for method in methods}
+        if kinds & {"bayes", "auto"}:
             _ = self.mu2
-        if any(method.weights == "auto" for method in methods):
-            _ = self.auto.scales
+        if "auto" in kinds:
+            _ = self.auto.resolutions
 
     def fit(
         self, targets: np.ndarray, methods: Sequence[Method], given_fraction: float | None = None
     ) -> list[list[Fit]]:
         """Fits by target, then by method. `targets` is (n_targets, n_folds, n_rows); held-out values are not used."""
-        Z = self.Z
-        y = Z.residual(targets * Z.in_train) * Z.in_train
-        spread = np.sqrt((y**2).sum(axis=-1) / Z.n_train)
-        spread[spread <= 1e-12 * np.abs(targets * Z.in_train).max(axis=-1)] = 0
-        y = np.divide(y, spread[..., None], out=np.zeros_like(y), where=spread[..., None] > 0)
-
-        weights, fraction = {"univariate": Z.to_features(y)}, np.full(spread.shape, np.nan)
+        y, target_sd = self._standardised(targets)
         kinds = {method.weights for method in methods}
+
+        # Weights of each kind are (n_targets, n_folds, n_features).
+        products = self.Z.to_features(y)
+        weights = {"univariate": products}
+        fractions = np.full(target_sd.shape, np.nan)
+        priors: list[dict[str, float]] = []
         if kinds & {"bayes", "auto"}:
-            fraction = (
-                self._signal_fraction(weights["univariate"])
-                if given_fraction is None
-                else np.full(spread.shape, given_fraction)
-            )
+            fractions[:] = self._signal_fraction(products) if given_fraction is None else given_fraction
         if "bayes" in kinds:
-            weights["bayes"] = self.solver.weights(y, weights["univariate"], Z.n_varying / fraction)
-        priors = {}
+            weights["bayes"] = self.solver.weights(y, products, self.Z.n_varying / fractions)
         if "auto" in kinds:
-            maps, priors["auto"] = zip(*map(self.auto.fit, y, fraction), strict=True)
-            weights["auto"] = np.array(maps)
-        chosen = [self._kept(weights[method.weights], method.keep) for method in methods]
+            weights["auto"], priors = self._auto_weights(y, fractions)
 
-        def weights_of(span: slice) -> np.ndarray:
-            return np.stack([raw[..., span] * (np.abs(raw[..., span]) >= cut[..., None]) for raw, cut in chosen])
+        # From here on, arrays start with (n_methods, n_targets, n_folds).
+        raw_weights = [weights[method.weights] for method in methods]
+        thresholds = np.array([self._thresholds(weights[method.weights], method.keep) for method in methods])
+        unadjusted_scores = self.Z.to_rows(lambda span: _thresholded(raw_weights, thresholds, span))
+        scores = self.Z.residual(unadjusted_scores)
+        slopes = self._slopes(scores, y, methods) * target_sd
 
-        unadjusted = Z.to_rows(weights_of)
-        scores = Z.residual(unadjusted)
-        power = (scores**2 * Z.in_train).sum(axis=-1)
-        slopes = np.divide((scores * y).sum(axis=-1), power, out=np.zeros_like(power), where=power > 0)
-        slopes[[method.weights != "univariate" and method.keep == 1 for method in methods]] = 1
-        slopes *= spread
-        return [
-            [
-                Fit(
-                    scores[m, t] * slopes[m, t][:, None],
-                    unadjusted[m, t, -1] * slopes[m, t, -1],
-                    raw[t],
-                    cut[t],
-                    slopes[m, t],
-                    fraction[t],
-                    priors[kind][t] if kind in priors else {},
-                )
-                for m, ((raw, cut), (kind, _)) in enumerate(zip(chosen, methods, strict=True))
-            ]
-            for t in range(len(targets))
-        ]
+        fits: list[list[Fit]] = [[] for _ in targets]
+        for method_number, target in np.ndindex(len(methods), len(targets)):
+            slope = slopes[method_number, target]
+            fit = Fit(
+                scores=scores[method_number, target] * slope[:, None],
+                last_scores=unadjusted_scores[method_number, target, -1] * slope[-1],
+                unthresholded=raw_weights[method_number][target],
+                threshold=thresholds[method_number, target],
+                slope=slope,
+                signal_fraction=fractions[target],
+                prior=priors[target] if methods[method_number].weights == "auto" else {},
+            )
+            fits[target].append(fit)
+        return fits
+
+    def _standardised(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the covariates leave of the training targets at unit variance, and its SD. A constant becomes 0."""
+        training_targets = targets * self.Z.in_train
+        residuals = self.Z.residual(training_targets) * self.Z.in_train
+        sd = np.sqrt((residuals**2).sum(axis=-1) / self.Z.n_train)
+        rounding = 1e-12 * np.abs(training_targets).max(axis=-1)
+        sd[sd <= rounding] = 0
+        y = np.divide(residuals, sd[..., None], out=np.zeros_like(residuals), where=sd[..., None] > 0)
+        return y, sd
 
     def _signal_fraction(self, products: np.ndarray) -> np.ndarray:
         Z = self.Z
         correlations = products / Z.n_train[:, None].astype(Z.dtype)
-        return signal_fraction(correlations, self.mu2, Z.n_varying, Z.n_train, Z.degrees_of_freedom)
+        return signal_fraction(
+            correlations, mu2=self.mu2, n_features=Z.n_varying, n_rows=Z.n_train, df=Z.degrees_of_freedom
+        )
 
-    def _kept(self, weights: np.ndarray, keep: float) -> tuple[np.ndarray, np.ndarray]:
-        """The weights, and the size that one must reach to be kept."""
-        cuts = np.zeros(weights.shape[:-1], dtype=weights.dtype)
-        if keep < 1:
-            for target, fold in np.ndindex(cuts.shape):
-                count = max(1, int(np.ceil(keep * self.Z.n_varying[fold] - 1e-9)))
-                cuts[target, fold] = np.partition(np.abs(weights[target, fold]), -count)[-count]
-        return weights, cuts
+    def _auto_weights(self, y: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, list[dict[str, float]]]:
+        """PVS-auto's weights and its priors' shares, for one target after another."""
+        weights = np.empty((len(y), self.Z.n_folds, self.Z.n_features), self.Z.dtype)
+        priors = []
+        for target in range(len(y)):
+            weights[target], prior = self.auto.fit(y[target], fractions[target])
+            priors.append(prior)
+        return weights, priors
+
+    def _thresholds(self, weights: np.ndarray, keep: float) -> np.ndarray:
+        """(n_targets, n_folds): the size that a weight must reach to be among the share `keep` of the largest."""
+        thresholds = np.zeros(weights.shape[:-1], dtype=weights.dtype)
+        if keep == 1:
+            return thresholds
+        for fold, n_varying in enumerate(self.Z.n_varying):
+            n_kept = max(1, int(np.ceil(keep * n_varying - 1e-9)))
+            sizes = np.abs(weights[:, fold])
+            sizes.partition(-n_kept)
+            thresholds[:, fold] = sizes[:, -n_kept]
+        return thresholds
+
+    def _slopes(self, scores: np.ndarray, y: np.ndarray, methods: Sequence[Method]) -> np.ndarray:
+        """The slope of y on each score in the training rows. A whole ridge fit is calibrated already, and gets 1."""
+        score_squares = (scores**2 * self.Z.in_train).sum(axis=-1)
+        cross_products = (scores * y).sum(axis=-1)
+        slopes = np.divide(cross_products, score_squares, out=np.zeros_like(score_squares), where=score_squares > 0)
+        is_calibrated = np.array([method.weights != "univariate" and method.keep == 1 for method in methods])
+        slopes[is_calibrated] = 1
+        return slopes
+
+
+def _thresholded(raw_weights: list[np.ndarray], thresholds: np.ndarray, span: slice) -> np.ndarray:
+    """(n_methods, n_targets, n_folds, width): one block's weights, with 0 for those below their threshold."""
+    weights = np.stack([of_method[..., span] for of_method in raw_weights])
+    for of_method, threshold in zip(weights, thresholds, strict=True):
+        if threshold.any():
+            of_method *= np.abs(of_method) >= threshold[..., None]
+    return weights
+
+
+def _cheapest_route(Z: Standardised) -> Route:
+    """An exact route where its operations and its memory are small, and otherwise the iterative one."""
+    n_rows, n_features = Z.matrix.shape
+    operations = n_rows * n_features**2 + Z.n_folds * n_features**3
+    n_values = max(n_rows * n_features, 3 * Z.n_folds * n_features**2)
+    if n_features <= n_rows and operations <= DIRECT_OPERATIONS and n_values <= DIRECT_VALUES:
+        return "features"
+
+    operations = Z.n_folds * n_rows**2 * (n_features + n_rows)
+    n_values = 2 * Z.n_folds * n_rows**2
+    if operations <= DIRECT_OPERATIONS and n_values <= DIRECT_VALUES:
+        return "rows"
+    return "iterative"

@@ -5,14 +5,15 @@ with X itself between a scaling of the features and a projection of the rows, so
 Arrays end in (n_folds, n_rows) or (n_folds, n_features); vectors over rows are 0 outside the training rows.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from neuropvs.errors import DataError
-from neuropvs.evaluation.blocks import BlockMatrix, SparseMatrix, map_blocks
+from neuropvs.evaluation.blocks import BlockMatrix, Operator, SparseMatrix, map_blocks
 from neuropvs.evaluation.covariates import Adjustment, shared_design
 from neuropvs.runtime.kernels import simd_kernel
 from neuropvs.runtime.threads import map_threads
@@ -20,151 +21,246 @@ from neuropvs.runtime.threads import map_threads
 Result = TypeVar("Result")
 # A mean this many SDs from zero would cost float32 products too many digits, so such blocks are centred first.
 LARGE_MEAN = 30
-
-
-@simd_kernel
-def _sums_by_cell(
-    block: np.ndarray, shift: np.ndarray, cells: np.ndarray, groups: np.ndarray, columns: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of block - shift, in float64: by cell, its squares and its products with `columns`; by group, its sums."""
-    width, n_cells = block.shape[1], cells.max() + 1
-    squares, products = np.zeros((n_cells, width)), np.zeros((n_cells, columns.shape[1], width))
-    sums = np.zeros((groups.max() + 1, width))
-    centred = np.empty(width)
-    for row in range(len(block)):
-        values, total, group_total = block[row], squares[cells[row]], sums[groups[row]]
-        for j in range(width):
-            centred[j] = values[j] - shift[j]
-            total[j] += centred[j] ** 2
-            group_total[j] += centred[j]
-        for column in range(columns.shape[1]):
-            weight = columns[row, column]
-            if weight != 0:
-                total = products[cells[row], column]
-                for j in range(width):
-                    total[j] += weight * centred[j]
-    return squares, products, sums
+# A feature of which the covariates leave less than this share does not vary.
+SMALLEST_RESIDUAL_SHARE = 1e-11
+# Where the covariates explain all but one part in this many, a float32 Gram matrix has too few digits for the rest.
+MOST_CANCELLATION = 30
+# A copy of this many columns stays in the processor's cache while a small cohort's Gram matrix takes it in.
+GRAM_COLUMNS = 1024
 
 
 class Standardised:
     """`matrix` with covariates removed and features scaled, once for each fold's `Adjustment` of one design.
 
+    in_train : (n_folds, n_rows), a mask
+    n_train, degrees_of_freedom : (n_folds,)
+    mean : (n_features,), over all rows
     inverse_scale : (n_folds, n_features), 0 for a feature that does not vary in the fold
     n_varying : (n_folds,), the V of the formulas
     cells : (n_rows,), rows that train the same folds share a cell; `cell_in_fold` is (n_folds, n_cells)
     """
 
     def __init__(self, matrix: BlockMatrix, adjustments: Sequence[Adjustment]) -> None:
-        self.matrix, self.dtype = matrix, matrix.dtype
+        self.matrix = matrix
+        self.dtype = matrix.dtype
         self.n_rows, self.n_features = matrix.shape
-        self.n_folds = len(adjustments)
         self.adjustments = list(adjustments)
         self.design = shared_design(adjustments)
-        self.in_train = np.zeros((self.n_folds, self.n_rows), dtype=bool)
-        for fold, adjustment in enumerate(adjustments):
-            self.in_train[fold, adjustment.train] = True
+        self.n_folds = len(adjustments)
+        self.in_train = np.array([adjustment.in_train for adjustment in adjustments])
         self.n_train = self.in_train.sum(axis=1)
-        self.degrees_of_freedom = np.array([adjustment.degrees_of_freedom for adjustment in self.adjustments])
-        signatures = np.array([row.tobytes() for row in np.packbits(self.in_train.T, axis=1)])
-        _, first, self.cells = np.unique(signatures, return_index=True, return_inverse=True)
-        self.cell_in_fold = self.in_train[:, first].astype(float)
-        # A group is the rows of one site in one cell. Each fold adds up its own groups by site.
-        sites = self.design.sites
-        _, first, self._groups = np.unique(self.cells * self.n_rows + sites, return_index=True, return_inverse=True)
-        places = sites[first], np.arange(len(first))
-        self._site_sums = [sparse.csr_array((1.0 * in_train[first], places)) for in_train in self.in_train]
+        self.degrees_of_freedom = np.array([adjustment.degrees_of_freedom for adjustment in adjustments])
+
+        # Sums over each cell are made once, and each fold adds up those of its cells.
+        memberships = np.ascontiguousarray(np.packbits(self.in_train.T, axis=1))
+        signatures = memberships.view(f"S{memberships.shape[1]}").ravel()
+        _, first_of_cell, self.cells = np.unique(signatures, return_index=True, return_inverse=True)
+        self.cell_in_fold = self.in_train[:, first_of_cell].astype(float)
+        # Likewise for sums by site, where a group is the rows of one site in one cell.
+        group_keys = self.cells * self.n_rows + self.design.sites
+        _, first_of_group, self._groups = np.unique(group_keys, return_index=True, return_inverse=True)
+        site_of_group = self.design.sites[first_of_group]
+        self._groups_to_sites = [_site_adder(site_of_group, in_train[first_of_group]) for in_train in self.in_train]
 
         self.mean = np.empty(self.n_features)
         self.inverse_scale = np.empty((self.n_folds, self.n_features), dtype=self.dtype)
-        self._centre_first = dict(map_blocks(self._measure, matrix))
+        self._has_large_mean: dict[int, bool] = {}  # by each block's first column
+        for _ in map_blocks(self._measure, matrix):
+            pass
         self.n_varying = np.count_nonzero(self.inverse_scale, axis=1)
         if not self.n_varying.all():
             raise DataError("No feature varies among the training participants once the covariates are removed.")
 
-    def _measure(self, span: slice, block: np.ndarray) -> tuple[int, bool]:
-        shift = np.sort(block[:3], axis=0)[len(block[:3]) // 2].astype(float)
-        columns = np.ascontiguousarray(self.design.columns)
-        squares, products, sums = _sums_by_cell(np.array(block, order="C"), shift, self.cells, self._groups, columns)
-        if not np.isfinite(squares).all():
+    def _measure(self, span: slice, block: np.ndarray) -> None:
+        """Fill in one block's means and scales."""
+        # Any typical value keeps the sums of squares small, and the median of three rows needs no pass over X.
+        first_rows = np.sort(block[:3], axis=0)
+        shift = first_rows[len(first_rows) // 2].astype(float)
+        cell_squares, cell_products, group_sums = _sums_by_cell(
+            np.array(block, order="C"), shift, self.cells, self._groups, np.ascontiguousarray(self.design.columns)
+        )
+        if not np.isfinite(cell_squares).all():
             raise DataError("X holds NaN or infinite values. Fill or drop them first; load_cohort does so for maps.")
-        self.mean[span] = mean = shift + sums.sum(axis=0) / self.n_rows
-        squares, products = self.cell_in_fold @ squares, np.tensordot(self.cell_in_fold, products, axes=1)
-        explained = [
-            (adjustment.loadings(by_site @ sums, column_sums) ** 2).sum(axis=0)
-            for adjustment, by_site, column_sums in zip(self.adjustments, self._site_sums, products, strict=True)
-        ]
-        residual, n_train = squares - explained, self.n_train[:, None]
-        rounding = 1e-11 * squares + np.finfo(self.dtype).eps ** 2 * (squares + n_train * shift**2)
-        inverse = np.sqrt(np.divide(n_train, residual, out=np.zeros_like(residual), where=residual > rounding))
-        self.inverse_scale[:, span] = inverse
-        return span.start, bool((np.abs(mean) * inverse).max() > LARGE_MEAN)
+        mean = shift + group_sums.sum(axis=0) / self.n_rows
+        squares = self.cell_in_fold @ cell_squares
+        column_sums = np.tensordot(self.cell_in_fold, cell_products, axes=1)
+
+        residual_squares = squares.copy()
+        for fold, adjustment in enumerate(self.adjustments):
+            site_sums = self._groups_to_sites[fold] @ group_sums
+            loadings = adjustment.loadings(site_sums, column_sums[fold])
+            residual_squares[fold] -= (loadings**2).sum(axis=0)
+
+        n_train = self.n_train[:, None]
+        storage_error = np.finfo(self.dtype).eps ** 2 * (squares + n_train * shift**2)
+        varies = residual_squares > SMALLEST_RESIDUAL_SHARE * squares + storage_error
+        inverse_scale = np.sqrt(np.divide(n_train, residual_squares, out=np.zeros_like(squares), where=varies))
+        self.mean[span] = mean
+        self.inverse_scale[:, span] = inverse_scale
+        self._has_large_mean[span.start] = bool((np.abs(mean) * inverse_scale).max() > LARGE_MEAN)
 
     @property
     def sd(self) -> np.ndarray:
         """(n_folds, n_features): the SD of what the covariates leave, and 0 where they leave nothing."""
         return np.divide(1, self.inverse_scale, out=np.zeros(self.inverse_scale.shape), where=self.inverse_scale > 0)
 
-    def each_block(self, function: Callable[[slice, Any], Result], products_only: bool = False) -> Iterator[Result]:
+    def each_block(
+        self, function: Callable[[slice, Operator], Result], products_only: bool = False
+    ) -> Iterator[Result]:
         """Map over blocks whose columns may have been shifted, which removing the intercept undoes.
 
         With `products_only`, `function` only multiplies the block and picks its rows, so a sparse form will do.
+        Otherwise it is given an array.
         """
-        if products_only and isinstance(matrix := self.matrix, SparseMatrix):
-            return map_threads(lambda span: function(span, matrix.operator(span)), matrix.spans)
+        sparse_matrix = self._sparse_matrix
+        if products_only and sparse_matrix is not None:
+            return map_threads(lambda span: function(span, sparse_matrix.operator(span)), sparse_matrix.spans)
 
-        def shifted(span: slice, block: np.ndarray) -> Result:
-            return function(
-                span, block - self.mean[span].astype(self.dtype) if self._centre_first[span.start] else block
-            )
+        def on_shifted(span: slice, block: np.ndarray) -> Result:
+            if self._has_large_mean[span.start]:
+                block = block - self.mean[span].astype(self.dtype)
+            return function(span, block)
 
-        return map_blocks(shifted, self.matrix)
+        return map_blocks(on_shifted, self.matrix)
 
-    def summed(self, function: Callable[[slice, Any], np.ndarray], products_only: bool = False) -> np.ndarray:
+    @cached_property
+    def _sparse_matrix(self) -> SparseMatrix | None:
+        """Kept, because checking against a Protocol takes longer than a small product."""
+        return self.matrix if isinstance(self.matrix, SparseMatrix) else None
+
+    def summed(self, function: Callable[[slice, Operator], np.ndarray], products_only: bool = False) -> np.ndarray:
         """The float64 sum of `function` over blocks."""
-        parts = self.each_block(function, products_only)
-        total = next(parts).astype(float)
-        for part in parts:
-            total += part
-        return total
+        return _float64_sum(self.each_block(function, products_only))
 
     def residual(self, values: np.ndarray) -> np.ndarray:
-        """Remove each fold's covariate fit from all rows, held-out ones too."""
-        result = np.empty(values.shape)
+        """Remove each fold's covariate fit from all rows, held-out ones too. `values` is (..., n_folds, n_rows)."""
+        residuals = np.empty(values.shape)
         for fold, adjustment in enumerate(self.adjustments):
             vectors = values[..., fold, :]
-            result[..., fold, :] = adjustment.residual(vectors.reshape(-1, self.n_rows).T).T.reshape(vectors.shape)
-        return result
+            as_columns = vectors.reshape(-1, self.n_rows).T
+            residuals[..., fold, :] = adjustment.residual(as_columns).T.reshape(vectors.shape)
+        return residuals
 
     def covariances(self, vectors: np.ndarray) -> np.ndarray:
         """X' times vectors that are already residuals of their fold: (..., n_rows) to (..., n_features)."""
-        flat = vectors.reshape(-1, self.n_rows).astype(self.dtype)
-        result = np.empty((len(flat), self.n_features), dtype=self.dtype)
-        list(self.each_block(lambda span, block: np.copyto(result[:, span], flat @ block), products_only=True))
-        return result.reshape(*vectors.shape[:-1], self.n_features)
+        flat_vectors = vectors.reshape(-1, self.n_rows).astype(self.dtype)
+        products = np.empty((len(flat_vectors), self.n_features), dtype=self.dtype)
+
+        def fill(span: slice, block: Operator) -> None:
+            products[:, span] = flat_vectors @ block
+
+        for _ in self.each_block(fill, products_only=True):
+            pass
+        return products.reshape(*vectors.shape[:-1], self.n_features)
 
     def to_features(self, vectors: np.ndarray) -> np.ndarray:
         """Z_f' times each fold's residual vectors."""
-        result = self.covariances(vectors)
-        result *= self.inverse_scale
-        return result
+        products = self.covariances(vectors)
+        products *= self.inverse_scale
+        return products
 
     def to_rows(self, weights_of: Callable[[slice], np.ndarray]) -> np.ndarray:
         """Every row's score, up to a constant, under weights for Z_f that are made a block at a time."""
 
-        def scores(span: slice, block: np.ndarray) -> np.ndarray:
+        def block_scores(span: slice, block: Operator) -> np.ndarray:
             weights = weights_of(span) * self.inverse_scale[:, span]
-            return (block @ weights.reshape(-1, block.shape[1]).T).T.reshape(*weights.shape[:-1], self.n_rows)
+            scores = block @ weights.reshape(-1, block.shape[1]).T
+            return scores.T.reshape(*weights.shape[:-1], self.n_rows)
 
-        return self.summed(scores, products_only=True)
+        return self.summed(block_scores, products_only=True)
 
     def gram_times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """Z_f Z_f' times residual `vectors` of shape (k, n_rows), the i-th in fold `folds[i]`. One pass over X."""
-        flat = vectors.astype(self.dtype)
+        vectors = vectors.astype(self.dtype)
 
-        def product(span: slice, block: np.ndarray) -> np.ndarray:
-            return block @ ((flat @ block) * self.inverse_scale[folds, span] ** 2).T
+        def block_product(span: slice, block: Operator) -> np.ndarray:
+            weights = (vectors @ block) * self.inverse_scale[folds, span] ** 2
+            return block @ weights.T
 
-        result = self.summed(product, products_only=True).T
+        images = self.summed(block_product, products_only=True).T
         for fold in np.unique(folds):
-            result[folds == fold] = self.adjustments[fold].residual(result[folds == fold].T).T
-        return result * self.in_train[folds]
+            in_fold = folds == fold
+            images[in_fold] = self.adjustments[fold].residual(images[in_fold].T).T
+        return images * self.in_train[folds]
+
+    @cached_property
+    def row_grams(self) -> list[np.ndarray]:
+        """For each fold, (n_train, n_train): the products of its training rows, scaled but with covariates still in.
+
+        Removing the covariates from both sides gives Z_f Z_f'.
+        """
+        grams = []
+        for fold in range(self.n_folds):
+            gram = self._row_gram(fold, self.dtype)
+            trace_without_covariates = self.n_train[fold] * self.n_varying[fold]
+            if self.dtype == np.float32 and np.trace(gram) > MOST_CANCELLATION * trace_without_covariates:
+                gram = self._row_gram(fold, np.dtype(float))
+            grams.append(gram)
+        return grams
+
+    def _row_gram(self, fold: int, dtype: np.dtype) -> np.ndarray:
+        """One of `row_grams`, with products in `dtype` and their sum in float64."""
+        train = self.adjustments[fold].train
+        width = max(GRAM_COLUMNS, 4 * len(train))
+
+        def block_gram(span: slice, block: np.ndarray) -> np.ndarray:
+            mean = self.mean[span].astype(dtype)
+            inverse_scale = self.inverse_scale[fold, span].astype(dtype)
+            gram = np.zeros((len(train), len(train)))
+            for start in range(0, block.shape[1], width):
+                columns = slice(start, start + width)
+                scaled = block[train, columns].astype(dtype, copy=False)
+                scaled -= mean[columns]
+                scaled *= inverse_scale[columns]
+                gram += scaled @ scaled.T
+            return gram
+
+        return _float64_sum(map_blocks(block_gram, self.matrix))
+
+
+def _float64_sum(terms: Iterable[np.ndarray]) -> np.ndarray:
+    terms = iter(terms)
+    total = next(terms).astype(float)
+    for term in terms:
+        total += term
+    return total
+
+
+def _site_adder(site_of_group: np.ndarray, in_train: np.ndarray) -> sparse.csc_array:
+    """The (n_sites, n_groups) matrix that adds up each site's training groups."""
+    n_groups = len(site_of_group)
+    shape = (site_of_group.max() + 1, n_groups)
+    return sparse.csc_array((in_train.astype(float), site_of_group, np.arange(n_groups + 1)), shape=shape)
+
+
+@simd_kernel
+def _sums_by_cell(
+    block: np.ndarray, shift: np.ndarray, cells: np.ndarray, groups: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Three sums of `block - shift`, in float64 and in one pass.
+
+    squares : (n_cells, width)
+    products : (n_cells, n_columns, width), with each of the covariate `columns`
+    sums : (n_groups, width)
+    """
+    width = block.shape[1]
+    n_cells = cells.max() + 1
+    squares = np.zeros((n_cells, width))
+    products = np.zeros((n_cells, columns.shape[1], width))
+    sums = np.zeros((groups.max() + 1, width))
+    centred = np.empty(width)
+    for row in range(len(block)):
+        values = block[row]
+        cell_squares = squares[cells[row]]
+        group_sums = sums[groups[row]]
+        for j in range(width):
+            centred[j] = values[j] - shift[j]
+            cell_squares[j] += centred[j] ** 2
+            group_sums[j] += centred[j]
+        for column in range(columns.shape[1]):
+            weight = columns[row, column]
+            if weight != 0:
+                cell_products = products[cells[row], column]
+                for j in range(width):
+                    cell_products[j] += weight * centred[j]
+    return squares, products, sums

@@ -15,7 +15,7 @@ from neuropvs import PVS, cross_validate_pvs
 from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.covariates import Adjustment, code_covariates
-from neuropvs.pvs import auto, auto_pooling, auto_ridge
+from neuropvs.pvs import auto, auto_pooling, auto_ridge, auto_splits
 from neuropvs.pvs.methods import METHODS
 from neuropvs.pvs.scores import Scorer
 from neuropvs.pvs.standardised import Standardised
@@ -48,7 +48,7 @@ def size_regime(request, monkeypatch):
     if request.param == "too large to pool":
         monkeypatch.setattr(auto_pooling, "MOST_POOLED_VALUES", 6000)
         monkeypatch.setattr(auto, "VALUES_PER_BATCH", 1)
-        monkeypatch.setattr(auto_ridge, "ENOUGH_JUDGES", 10)
+        monkeypatch.setattr(auto_splits, "ENOUGH_JUDGES", 10)
 
 
 @pytest.mark.parametrize("shape", [(40, 90), (90, 12)])
@@ -57,17 +57,16 @@ def test_every_fit_is_scikit_learns_ridge_on_its_own_rows(shape, monkeypatch):
     rng, n = np.random.default_rng(0), shape[0]
     X, y, covariates = rng.normal(size=shape) + 5, rng.normal(size=n), rng.normal(size=(n, 2))
     Z = Standardised(as_blocks(X), [Adjustment(covariates, np.arange(n - 7))])
-    splits = auto_ridge.Splits(Z, slice(0, 1), np.arange(n) // 2, 0)
+    splits = auto_splits.Splits.by_family(Z.adjustments, np.arange(n) // 2, n_inner=5, seed=0)
     variances = rng.exponential(size=(1, 6, shape[1])) / shape[1]
     belief = np.eye(len(auto_ridge.SIGNAL_TO_NOISE))[[14]]
-    targets = splits.residual(np.tile(y, (1, 6, 1)))
-    ours = auto_ridge.fit_ridge(auto_ridge.Prior(Z, variances), splits, targets, belief)
+    targets = splits.adjustments.residual(np.tile(y, (1, 6, 1)))
+    ours = auto_ridge.fit_ridge(auto_ridge.VariancePrior(Z, variances), splits, targets, belief)
 
     assert ours.converged.all() and (splits.judged.sum(axis=1) == Z.in_train).all()
     design, data = np.column_stack([np.ones(n), covariates]), np.column_stack([X, y])
-    for train, judged, variance, dual in zip(
-        splits.train[0], splits.judged[0], variances[0], ours.duals[0], strict=True
-    ):
+    judged_by_fit = [*splits.judged[0], np.zeros(n, dtype=bool)]
+    for train, judged, variance, dual in zip(splits.train[0], judged_by_fit, variances[0], ours.duals[0], strict=True):
         left = data - design @ np.linalg.lstsq(design[train], data[train])[0]
         features = left[:, :-1] * np.sqrt(variance)
         ridge = Ridge(1 / auto_ridge.SIGNAL_TO_NOISE[14], fit_intercept=False).fit(features[train], left[train, -1])
@@ -100,16 +99,14 @@ def test_each_fold_is_one_linear_map_fitted_to_its_training_rows_alone():
 def test_the_map_is_the_mixture_that_was_judged():
     X, y = sheets(100, "localised")
     Z = Standardised(as_blocks(X), [Adjustment(np.empty((100, 0)))])
-    solver, y, fraction = (
-        auto.AutoSolver(Z, np.arange(100), auto_pooling.Pooling(Z.matrix, GRID), 0),
-        (y - y.mean())[None],
-        np.array([0.3]),
-    )
+    solver = auto.AutoSolver(Z, families=np.arange(100), pooling=auto_pooling.Pooling(Z.matrix, GRID), seed=0)
+    y = (y - y.mean())[None]
+    fraction = np.array([0.3])
     weights, prior = solver.fit(y, fraction)
     ((folds, splits),) = solver._batches
     expected = sum(
-        prior[name] * candidate.matrix.matrix.values @ candidate.weights[0]
-        for name, candidate in auto._Search(splits, folds, y, fraction).candidates(Z, solver.scales)
+        prior[name] * candidate.Z.matrix.values @ candidate.weights[0]
+        for name, candidate in auto._Search(splits, folds, y, fraction).candidates(solver.resolutions).items()
     )
     score = X @ (weights * Z.inverse_scale)[0]
     np.testing.assert_allclose(score - score.mean(), expected - expected.mean(), atol=1e-6)
@@ -245,14 +242,27 @@ def test_float32_features_in_mixed_units_give_the_float64_result():
     np.testing.assert_allclose(single, double, atol=0.05 * y.std())
 
 
+def test_the_row_solvers_gram_matrices_give_what_passes_over_the_matrix_do():
+    X, y = sheets(40, "localised")
+    # Inner fits miss the sites of one, whose rows keep what the covariates would explain.
+    sites = np.append(np.arange(36) % 2, [2, 3, 4, 5])
+    design = code_covariates(X[:, 0], 40, sites)
+    Z = Standardised(as_blocks(X + sites[:, None]), [Adjustment(design, np.arange(39, 8, -1)), Adjustment(design)])
+    y = Z.residual(np.tile(y, (2, 1))) * Z.in_train
+    options = {"families": np.arange(40), "pooling": auto_pooling.Pooling(Z.matrix, None), "seed": 0}
+    by_passes, _ = auto.AutoSolver(Z, **options).fit(y, np.full(2, 0.3))
+    by_grams, _ = auto.AutoSolver(Z, **options, use_row_grams=True).fit(y, np.full(2, 0.3))
+    np.testing.assert_allclose(by_grams, by_passes, atol=1e-6 * np.abs(by_passes).max())
+
+
 @pytest.mark.parametrize("n_sites", [1, 4, 45])
 def test_inner_fits_remove_what_a_single_adjustment_would(n_sites):
     rng = np.random.default_rng(0)
     design = code_covariates(rng.normal(size=(100, 2)) + 50, 100, np.arange(100) % n_sites)
-    Z = Standardised(as_blocks(rng.normal(size=(100, 5))), [Adjustment(design, np.arange(90)), Adjustment(design)])
-    splits = auto_ridge.Splits(Z, slice(None), np.arange(100), 0)
+    folds = [Adjustment(design, np.arange(90)), Adjustment(design)]
+    splits = auto_splits.Splits.by_family(folds, np.arange(100), n_inner=5, seed=0)
     values = rng.normal(size=splits.train.shape)
-    residuals = splits.residual(values)
+    residuals = splits.adjustments.residual(values)
     for fit in np.ndindex(values.shape[:2]):
         expected = Adjustment(design, np.flatnonzero(splits.train[fit])).residual(values[fit])
         np.testing.assert_allclose(residuals[fit], expected, atol=1e-10)

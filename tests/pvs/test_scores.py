@@ -11,6 +11,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from neuropvs import PVS, cross_validate_pvs
 from neuropvs.errors import DataError
+from neuropvs.evaluation.blocks import as_blocks
+from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.pvs.direct import RowSolver
+from neuropvs.pvs.standardised import Standardised
 from neuropvs.runtime.threads import use_threads
 
 ROUTES = ["rows", "features", "iterative"]
@@ -104,6 +108,16 @@ def test_the_iterative_route_in_float32_is_close_where_its_trace_is_estimated(of
         PVS(signal_fraction=0.4, solver="iterative").fit(X, y),
     )
     np.testing.assert_allclose(ours.coef_, exact.coef_, atol=1e-4 * np.abs(exact.coef_).max())
+
+
+@pytest.mark.parametrize("effect", [0, 3, 100])
+def test_the_row_route_in_float32_keeps_its_digits_however_much_the_covariates_explain(effect):
+    X, _, covariates = cohort(50, 3000)
+    X = (X + effect * covariates[:, :1]).astype(np.float32)
+    single, double = (
+        RowSolver(Standardised(as_blocks(maps), [Adjustment(covariates)])) for maps in (X, X.astype(float))
+    )
+    np.testing.assert_allclose(single.grams[0].matrix / 3000, double.grams[0].matrix / 3000, atol=5e-6)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -228,7 +242,7 @@ def test_bad_input_is_named():
         cross_validate_pvs(X, y)
 
 
-@parametrize_with_checks([PVS(), PVS("univariate", keep=0.5)])
+@parametrize_with_checks([PVS(), PVS("univariate"), PVS("univariate", keep=0.5)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
