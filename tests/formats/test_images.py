@@ -1,11 +1,13 @@
 """Images in memory give what their files give, and maps convert to nilearn's images."""
 
 import gzip
+import io
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from nibabel.gifti import GiftiDataArray
 from nilearn.datasets import load_fsaverage
 from nilearn.surface import SurfaceImage
@@ -197,3 +199,15 @@ def test_maps_and_spaces_print_briefly():
     space = Space((Regions(tuple(map(str, range(500)))),), "table").subset(np.arange(400))
     assert repr(space) == "<Space: 500 regions, 400 kept>"
     assert repr(BrainMap(np.ones(400), space, "t")) == "<BrainMap 't': 500 regions, 400 kept>"
+
+
+def test_a_map_plots_as_a_figure_that_shows_its_values():
+    space = Space((Voxels((4, 5, 6), AFFINE),), "nifti")
+    pictures = []
+    for values in (VECTOR, -VECTOR):
+        figure = BrainMap(values, space).plot()
+        assert isinstance(figure, Figure)
+        picture = io.BytesIO()
+        figure.savefig(picture, format="raw", dpi=30)
+        pictures.append(picture.getvalue())
+    assert pictures[0] != pictures[1]
