@@ -5,6 +5,20 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from neuropvs.errors import DataError
+
+
+class NoPictureError(DataError):
+    """Says why a map cannot be shown. The page prints that in the figure's place."""
+
+
+class Answer(NamedTuple):
+    """A result in plain words. A claim is made only where the analysis saved one."""
+
+    found: bool
+    verdict: str
+    detail: str
+
 
 class Picture(NamedTuple):
     """A figure of brains, and what its caption must add about how they were drawn."""
@@ -14,7 +28,9 @@ class Picture(NamedTuple):
 
 
 class Plot(NamedTuple):
-    name: str
+    """A figure that is yet to be drawn."""
+
+    name: str  # ends the name of its files
     title: str
     caption: str
     draw: Callable[[], Figure | Picture]  # called only if the saved figure is out of date
@@ -26,8 +42,8 @@ class Table(NamedTuple):
     caption: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
-    folded: bool = False
+    folded: bool = False  # hidden until the reader opens it
 
 
-Block = Plot | Table | str
+Block = Plot | Table | str  # a string is a paragraph
 Blocks = Iterable[Block]

@@ -1,214 +1,236 @@
-"""Maps on the brain: a row of views for each, with its colour scale."""
+"""Maps on the brain: a row of views for each, with its colour scale. Lengths are in inches unless they are pixels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from neuropvs.anatomy.parcellations import DESIKAN, DKT
 from neuropvs.brain import BrainMap
 from neuropvs.report import slices, surfaces
-from neuropvs.report.blocks import Picture
-from neuropvs.report.saved import NoPictureError, Saved
+from neuropvs.report.blocks import NoPictureError, Picture
 from neuropvs.report.style import DPI, WIDTH, axes_at, blank_figure
-from neuropvs.report.words import joined, number, sentences
+from neuropvs.report.words import number, sentences
 
-SIGNED, UNSIGNED = "RdBu_r", "YlOrRd"
+SIGNED_COLOURS = "RdBu_r"
+UNSIGNED_COLOURS = "YlOrRd"
 SATURATED_SHARE = 0.005
 N_SLICES = 7
-SUBCORTICAL_LEVELS, FEWER_SUBCORTICAL_LEVELS = (-44, -32, -20, -8, 0, 8, 16), (-22, -8, 4)
-MOST_ROOMY_ROWS = 3
+SUBCORTICAL_LEVELS = (-44, -32, -20, -8, 0, 8, 16)  # z, in mm
+FEWER_SUBCORTICAL_LEVELS = (-22, -8, 4)
+MOST_ROOMY_ROWS = 3  # With more maps, the cortex and the slices share a line.
 SPACING = 12  # pixels between views
-PICTURE_WIDTH, TITLE_HEIGHT, LABEL_HEIGHT = 6.3, 0.22, 0.18
-
-
-class Shown(NamedTuple):
-    """A saved map, and what to call it."""
-
-    method: str
-    statistic: str
-    title: str
+PICTURE_WIDTH = 6.3
+TALLEST_VIEW = 1.3
+TITLE_HEIGHT = 0.22
+LABEL_HEIGHT = 0.18
 
 
 class Scale(NamedTuple):
+    """The values at the ends of a colour scale, and whether any lies beyond them."""
+
     low: float
     high: float
     saturates: bool
 
     @property
     def colours(self) -> str:
-        return SIGNED if self.low < 0 else UNSIGNED
+        return SIGNED_COLOURS if self.low < 0 else UNSIGNED_COLOURS
 
     def paint(self, values: np.ndarray, grey: np.ndarray) -> np.ndarray:
-        """Colours from 0 to 255, and `grey` where there is no value."""
-        table = colormaps[self.colours](np.arange(256))[:, :3].astype(np.float32) * 255
-        shown = np.isfinite(values)
+        """Red, green and blue from 0 to 255, and `grey` (from 0 to 1) where there is no value."""
+        palette = colormaps[self.colours](np.arange(256))[:, :3].astype(np.float32) * 255
         rgb = np.repeat(grey.astype(np.float32)[..., None] * 255, 3, axis=-1)
-        rgb[shown] = table[((values[shown] - self.low) / (self.high - self.low) * 256).clip(0, 255).astype(int)]
+        has_value = np.isfinite(values)
+        shares = (values[has_value] - self.low) / (self.high - self.low)
+        rgb[has_value] = palette[(shares * 256).clip(0, 255).astype(int)]
         return rgb
 
 
+class BrainRow(NamedTuple):
+    """A map to draw. It is NaN where nothing is to be shown."""
+
+    brain_map: BrainMap
+    title: str
+    scale: Scale
+    is_by_region: bool  # Colours are then not blended between vertices.
+
+
 class Panel(NamedTuple):
-    image: np.ndarray
+    """One view or slice."""
+
+    image: np.ndarray  # (height, width, 3)
     label: str
-    sided: bool = False  # whether it needs its left and right marked
+    marks_sides: bool = False
 
 
-def scale_of(values: np.ndarray, statistic: str, by_region: bool) -> Scale:
-    """Signed maps are centred on zero. A few extreme vertices do not set the range."""
+Line = list[Panel]
+
+
+def scale_of(values: np.ndarray, *, is_signed: bool, has_full_range: bool) -> Scale:
+    """Signed maps are centred on zero. Without `has_full_range`, a few extreme elements do not set the range."""
     sizes = np.abs(values[np.isfinite(values)])
     if not len(sizes):
-        return Scale(-1, 1, False)
-    whole = by_region or statistic in ("t", "tSignificant")  # so that the two maps of t share a scale
-    high = float(sizes.max() if whole else np.quantile(sizes, 1 - SATURATED_SHARE, method="higher"))
-    return Scale(0 if statistic == "importance" else -high, high, bool(high < sizes.max()))
+        return Scale(-1, 1, saturates=False)
+    largest = float(sizes.max())
+    high = largest if has_full_range else float(np.quantile(sizes, 1 - SATURATED_SHARE, method="higher"))
+    return Scale(-high if is_signed else 0, high, saturates=high < largest)
 
 
-def is_by_region(result: Saved) -> bool:
-    return result.analysis == "regions" or result.cohort["format"] == "table"
-
-
-def lies_on_template(result: Saved, shown: Shown, brain_map: BrainMap) -> bool:
-    """Judged by all that was analysed, so that a thresholded map agrees with the others."""
-    return slices.fits_template(result.read_map(shown.method, "t") if shown.statistic == "tSignificant" else brain_map)
-
-
-def _cortex(halves: Sequence[surfaces.Hemisphere], scale: Scale, smooth: bool) -> list[Panel]:
-    row = []
-    for mesh, hemi, values in halves:
+def _cortex_panels(hemispheres: Sequence[surfaces.Hemisphere], row: BrainRow) -> Line:
+    panels = []
+    for mesh, hemi, values in hemispheres:
         for from_left in (True, False):
             view = surfaces.side_view(mesh, hemi, from_left)
+            colours = row.scale.paint(view.sample(values, smooth=not row.is_by_region), view.grey)
             image = np.full((*view.covered.shape, 3), 255, np.uint8)
-            image[view.covered] = scale.paint(view.sample(values, smooth), view.grey) * view.light[:, None]
-            side, aspect = "Left" if hemi == "L" else "Right", "lateral" if from_left == (hemi == "L") else "medial"
-            row.append(Panel(image, f"{side} {aspect}"))
-    return row
+            image[view.covered] = colours * view.light[:, None]
+            side = "Left" if hemi == "L" else "Right"
+            aspect = "lateral" if from_left == (hemi == "L") else "medial"
+            panels.append(Panel(image, f"{side} {aspect}"))
+    return panels
 
 
 class Slicer:
     """The same slices for every map of a figure, chosen from the first."""
 
     def __init__(
-        self, brain_map: BrainMap, volume: slices.Volume, on_template: bool, compact: bool, thresholded: bool
+        self, brain_map: BrainMap, volume: slices.Volume, *, on_template: bool, is_compact: bool, is_thresholded: bool
     ) -> None:
-        points, values = volume.support()
         box = slices.TEMPLATE_BOX if on_template else volume.box()
-        is_subcortex = brain_map.space.format == "cifti" and on_template
-        regular: Sequence[float] = np.linspace(box[0, 2], box[1, 2], N_SLICES + 2)[1:-1].round().tolist()
+        is_subcortex = brain_map.space.is_grayordinates and on_template
+        self.levels: Sequence[float]
         if is_subcortex:
-            regular = FEWER_SUBCORTICAL_LEVELS if compact else SUBCORTICAL_LEVELS
-        follows_map = len(points) and (thresholded or not is_subcortex)
-        self.levels = slices.strongest_levels(points, values, regular) if follows_map else regular
+            self.levels = FEWER_SUBCORTICAL_LEVELS if is_compact else SUBCORTICAL_LEVELS
+        else:
+            self.levels = np.linspace(box[0, 2], box[1, 2], N_SLICES + 2)[1:-1].round().tolist()
+        points, values = volume.support()
+        if len(points) and (is_thresholded or not is_subcortex):
+            self.levels = slices.strongest_levels(points, values, self.levels)
+
         self.planes = [slices.plane(box, z, surfaces.HEIGHT) for z in self.levels]
-        self.greys = [
-            np.nan_to_num(slices.template().at(plane) * 0.9, nan=1) if on_template else np.full(plane.shape[:2], 0.7)
-            for plane in self.planes
-        ]
-        unnamed = brain_map.space.format == "nifti" and brain_map.space.name is None
+        if on_template:
+            self.backgrounds = [np.nan_to_num(slices.template().at(plane) * 0.9, nan=1) for plane in self.planes]
+        else:
+            self.backgrounds = [np.full(plane.shape[:2], 0.7) for plane in self.planes]
+
+        names_no_space = brain_map.space.is_volume and brain_map.space.name is None
         self.remark = sentences(
             "Slices have the left on the left.",
             on_template and "They lie on the MNI152 template.",
-            on_template and unnamed and "The maps name no space, so that one is assumed.",
+            on_template and names_no_space and "The maps name no space, so that one is assumed.",
             not on_template and "No anatomy is shown: the maps are not in MNI152 space, or need a --mask of the brain.",
         )
 
-    def panels(self, volume: slices.Volume, scale: Scale) -> list[Panel]:
-        return [
-            Panel(scale.paint(volume.at(plane), grey).astype(np.uint8), f"z = {number(z, '.0f')}", place == 0)
-            for place, (z, plane, grey) in enumerate(zip(self.levels, self.planes, self.greys, strict=True))
-        ]
+    def panels(self, volume: slices.Volume, scale: Scale) -> Line:
+        panels: Line = []
+        for z, plane, background in zip(self.levels, self.planes, self.backgrounds, strict=True):
+            image = scale.paint(volume.at(plane), background).astype(np.uint8)
+            panels.append(Panel(image, f"z = {number(z, '.0f')}", marks_sides=not panels))
+        return panels
 
 
-def _pixels(line: Sequence[Panel]) -> int:
+def _width_in_pixels(line: Line) -> int:
     return sum(panel.image.shape[1] + SPACING for panel in line)
 
 
-def _write(figure: Figure, x: float, y: float, text: str, align: str = "center", **style: object) -> None:
-    figure.text(x, y, text, transform=figure.dpi_scale_trans, ha=align, va="top", **style)  # type: ignore[arg-type]
+def _write(
+    figure: Figure,
+    x: float,
+    top: float,
+    text: str,
+    *,
+    align: Literal["left", "center"] = "center",
+    size: float | None = 6.5,
+    weight: str = "normal",
+) -> None:
+    figure.text(x, top, text, transform=figure.dpi_scale_trans, ha=align, va="top", size=size, weight=weight)
 
 
-def _draw_line(figure: Figure, line: Sequence[Panel], top: float, inch: float, labelled: bool) -> None:
-    """One image for the whole line, at `inch` inches a pixel."""
-    padded = [np.pad(one.image, ((0, 0), (SPACING // 2,) * 2, (0, 0)), constant_values=255) for one in line]
-    width, height = _pixels(line) * inch, surfaces.HEIGHT * inch
+def _draw_line(figure: Figure, line: Line, *, top: float, pixel_size: float, is_labelled: bool) -> None:
+    """Draw a line of panels as one image."""
+    margins = ((0, 0), (SPACING // 2, SPACING // 2), (0, 0))
+    images = [np.pad(panel.image, margins, constant_values=255) for panel in line]
+    width = _width_in_pixels(line) * pixel_size
+    height = surfaces.HEIGHT * pixel_size
     left = 0.1 + (PICTURE_WIDTH - width) / 2
     axes = axes_at(figure, left, top - height, width, height)
     axes.set_axis_off()
-    axes.imshow(np.hstack(padded), aspect="auto", interpolation="none" if inch * DPI < 1.2 else "bilinear")
-    for panel, image in zip(line, padded, strict=True):
-        right = left + image.shape[1] * inch
-        if labelled:
-            _write(figure, (left + right) / 2, top - height - 0.03, panel.label, size=6.5)
-        if panel.sided:
-            _write(figure, left + 0.06, top, "L", size=6.5)
-            _write(figure, right - 0.06, top, "R", size=6.5)
+    axes.imshow(np.hstack(images), aspect="auto", interpolation="none" if pixel_size * DPI < 1.2 else "bilinear")
+    for panel, image in zip(line, images, strict=True):
+        right = left + image.shape[1] * pixel_size
+        if is_labelled:
+            _write(figure, (left + right) / 2, top - height - 0.03, panel.label)
+        if panel.marks_sides:
+            _write(figure, left + 0.06, top, "L")
+            _write(figure, right - 0.06, top, "R")
         left = right
 
 
-def _draw_scale(figure: Figure, scale: Scale, bottom: float, height: float) -> None:
+def _draw_scale(figure: Figure, scale: Scale, *, bottom: float, height: float) -> None:
     left = PICTURE_WIDTH + 0.17
     axes = axes_at(figure, left, bottom, 0.08, height)
     axes.set_axis_off()
     axes.imshow(np.linspace(1, 0, 128)[:, None], cmap=scale.colours, aspect="auto", interpolation="none")
-    signs = ("≤ " if scale.low else "", "≥ ") if scale.saturates else ("", "")
+
     form = ",.0f" if 10 <= scale.high < 1e5 else ".2g"
-    marks = {0.0: signs[0] + number(scale.low, form), 1.0: signs[1] + number(scale.high, form)}
-    for share, text in (marks | ({0.5: "0"} if scale.low else {})).items():
-        _write(figure, left + 0.11, bottom + share * height + 0.04, text, "left", size=6)
+    is_signed = scale.low < 0
+    low_sign = "≤ " if scale.saturates and is_signed else ""
+    high_sign = "≥ " if scale.saturates else ""
+    marks = {0.0: low_sign + number(scale.low, form), 1.0: high_sign + number(scale.high, form)}
+    if is_signed:
+        marks[0.5] = "0"
+    for share, text in marks.items():
+        _write(figure, left + 0.11, bottom + share * height + 0.04, text, align="left", size=6)
 
 
-def _compose(rows: Sequence[tuple[str, list[list[Panel]], Scale | None]]) -> Figure:
-    lines = rows[0][1]
-    inches = [min(PICTURE_WIDTH / _pixels(line), 1.3 / surfaces.HEIGHT) for line in lines]
-    heights = [surfaces.HEIGHT * inch for inch in inches]
-    each = TITLE_HEIGHT + sum(heights) + (LABEL_HEIGHT * len(lines) if len(lines) > 1 else 0.06)
-    figure = blank_figure(top := each * len(rows) + LABEL_HEIGHT, WIDTH)
-    for place, (title, lines, scale) in enumerate(rows):
-        y = top - place * each
-        _write(figure, 0.1, y - 0.06, title, "left", weight="bold")
-        y -= TITLE_HEIGHT
-        if scale:
-            _draw_scale(figure, scale, y - 0.88 * heights[0], 0.76 * heights[0])
-        for line, inch, height in zip(lines, inches, heights, strict=True):
-            _draw_line(figure, line, y, inch, labelled=len(lines) > 1 or place == len(rows) - 1)
-            y -= height + LABEL_HEIGHT
+def _compose(rows: Sequence[BrainRow], lines_of_rows: Sequence[list[Line]]) -> Figure:
+    """Stack the rows. Each has the same lines: one of the cortex, one of slices, or both."""
+    first_lines = lines_of_rows[0]
+    pixel_sizes = [min(PICTURE_WIDTH / _width_in_pixels(line), TALLEST_VIEW / surfaces.HEIGHT) for line in first_lines]
+    heights = [surfaces.HEIGHT * pixel_size for pixel_size in pixel_sizes]
+    labels_every_row = len(first_lines) > 1
+    room_for_labels = LABEL_HEIGHT * len(first_lines) if labels_every_row else 0.06
+    row_height = TITLE_HEIGHT + sum(heights) + room_for_labels
+    figure_height = row_height * len(rows) + LABEL_HEIGHT
+    figure = blank_figure(figure_height, WIDTH)
+
+    for position, (row, lines) in enumerate(zip(rows, lines_of_rows, strict=True)):
+        top = figure_height - position * row_height
+        is_empty = not np.isfinite(row.brain_map.values).any()
+        title = f"{row.title}: none" if is_empty else row.title
+        _write(figure, 0.1, top - 0.06, title, align="left", size=None, weight="bold")
+        top -= TITLE_HEIGHT
+        if not is_empty:
+            _draw_scale(figure, row.scale, bottom=top - 0.88 * heights[0], height=0.76 * heights[0])
+        is_labelled = labels_every_row or position == len(rows) - 1
+        for line, pixel_size, height in zip(lines, pixel_sizes, heights, strict=True):
+            _draw_line(figure, line, top=top, pixel_size=pixel_size, is_labelled=is_labelled)
+            top -= height + LABEL_HEIGHT
     return figure
 
 
-def _table_remark(result: Saved) -> str:
-    """Where a table's regions are drawn. Those of one cortical atlas can be."""
-    cortical = [title for title in result.summary.get("atlases", ()) if title != "ASEG"]
-    if result.cohort["format"] != "table" or not cortical:
-        return ""
-    drawn, *others = cortical
-    return sentences(
-        f"Regions are drawn on the {DESIKAN.title if drawn == DKT.title else drawn} atlas.",
-        drawn == DKT.title and "The table's are DKT's, whose borders differ somewhat.",
-        others and f"The table's {joined(others)} regions are not drawn.",
-    )
-
-
-def brain_figure(result: Saved, maps: Sequence[Shown]) -> Picture:
-    rows, slicer, problem = [], None, ""
-    compact, by_region = len(maps) > MOST_ROOMY_ROWS, is_by_region(result)
-    for method, statistic, title in maps:
-        brain_map = result.read_map(method, statistic)
-        scale = scale_of(brain_map.values, statistic, by_region)
-        halves, problem = surfaces.hemispheres(brain_map)
-        lines = [_cortex(halves, scale, smooth=not by_region)] if halves else []
-        if volume := slices.volume_of(brain_map):
-            slicer = slicer or Slicer(
-                brain_map, volume, lies_on_template(result, maps[0], brain_map), compact, statistic == "tSignificant"
-            )
-            lines.append(slicer.panels(volume, scale))
+def draw_brains(rows: Sequence[BrainRow], *, on_template: bool, is_thresholded: bool = False) -> Picture:
+    """Draw maps of one Space. If the first `is_thresholded`, the slices go where it has values, even in CIFTI."""
+    is_compact = len(rows) > MOST_ROOMY_ROWS
+    slicer = None
+    problem = ""
+    lines_of_rows = []
+    for row in rows:
+        lines = []
+        hemispheres, problem = surfaces.hemispheres(row.brain_map)
+        if hemispheres:
+            lines.append(_cortex_panels(hemispheres, row))
+        if volume := slices.volume_of(row.brain_map):
+            if slicer is None:
+                slicer = Slicer(
+                    row.brain_map, volume, on_template=on_template, is_compact=is_compact, is_thresholded=is_thresholded
+                )
+            lines.append(slicer.panels(volume, row.scale))
         if not lines:
             raise NoPictureError(problem or "The maps hold neither vertices nor voxels.")
-        lines = [[panel for line in lines for panel in line]] if compact else lines
-        rows.append((title, lines, scale) if np.isfinite(brain_map.values).any() else (f"{title}: none", lines, None))
-    caveat = result.cohort.get("sides_assumed") and "The files have no orientation, so the sides may be swapped."
-    return Picture(
-        _compose(rows),
-        sentences("Grey is zero or not analysed.", _table_remark(result), slicer and slicer.remark, caveat, problem),
-    )
+        if is_compact:
+            lines = [[panel for line in lines for panel in line]]
+        lines_of_rows.append(lines)
+    return Picture(_compose(rows, lines_of_rows), sentences(slicer and slicer.remark, problem))

@@ -3,63 +3,106 @@
 import base64
 import io
 import json
-import warnings
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from neuropvs import __version__
 from neuropvs.report.blocks import Picture, Plot
-from neuropvs.report.saved import Saved
-from neuropvs.report.style import DPI, WIDTH
+from neuropvs.report.style import DPI, WIDTH, ignoring_missing_letters
+from neuropvs.results import Result
 from neuropvs.runtime.files import fingerprint, whole_file
 
 MANIFEST = ".manifest.json"
-PNG_OPTIONS: dict[str, Any] = {"compress_level": 2, "dpi": (DPI, DPI)}
-Made = tuple[list[bytes], dict[str, Any]]  # the content of each file, and facts to remember
+
+
+class Made(NamedTuple):
+    """The content of each file of a figure, and what the page needs to know of it."""
+
+    contents: list[bytes]
+    remark: str | None = None  # what a picture of brains adds to its caption; None for a chart
+    width: int = 100  # per cent of the page
+
+
+class Entry(TypedDict):
+    """What the manifest says of a figure. Until its files are written, it has only their names."""
+
+    files: list[str]
+    source: NotRequired[str]  # a fingerprint of what it was drawn from
+    remark: NotRequired[str | None]
+    width: NotRequired[int]
 
 
 class Drawn(NamedTuple):
+    """A figure as the page shows it."""
+
     title: str
     caption: str
-    source: str  # a data URL
-    width: int  # per cent of the page
-    stem: str
-
-
-def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
-    stream = io.BytesIO()
-    image.save(stream, kind, **options)
-    return stream.getvalue()
+    url: str  # which holds the image itself
+    width: int
+    stem: str  # of its files
 
 
 def _render(plot: Plot) -> Made:
-    # A letter that Matplotlib's font lacks is a box in the PNG. The page shows the SVG, in the reader's fonts.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+    """Draw a figure as PNG and as SVG."""
+    png = io.BytesIO()
+    svg = io.BytesIO()
+    with ignoring_missing_letters():
         drawn = plot.draw()
-        figure: Figure = drawn.figure if isinstance(drawn, Picture) else drawn
-        canvas: Any = figure.canvas
+        figure = drawn.figure if isinstance(drawn, Picture) else drawn
+        canvas = figure.canvas
+        assert isinstance(canvas, FigureCanvasAgg)
         canvas.draw()
-        png = _encoded(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), "png", **PNG_OPTIONS)
-        svg = io.BytesIO()
+        pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        pixels.save(png, "png", compress_level=2, dpi=(DPI, DPI))
         figure.savefig(svg, format="svg", dpi=DPI, metadata={"Date": None, "Creator": None})
-    remark = drawn.remark if isinstance(drawn, Picture) else None
-    return [png, svg.getvalue()], {"remark": remark, "width": round(100 * figure.get_figwidth() / WIDTH)}
+    return Made(
+        [png.getvalue(), svg.getvalue()],
+        remark=drawn.remark if isinstance(drawn, Picture) else None,
+        width=round(100 * figure.get_figwidth() / WIDTH),
+    )
+
+
+def _data_url(image_type: str, content: bytes) -> str:
+    return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _as_jpeg(png: Path) -> bytes:
+    jpeg = io.BytesIO()
+    with Image.open(png) as image:
+        image.save(jpeg, "jpeg", quality=80)
+    return jpeg.getvalue()
+
+
+def _stem(result: Result, plot: Plot) -> str:
+    target_folder = result.place.split("/")[-2]
+    return f"{target_folder}_{result.analysis}_{plot.name}"
+
+
+def _source(result: Result) -> object:
+    """A saved result's record has the checksums of its files. A fresh one has none, so it is always drawn."""
+    if result.folder is None:
+        return uuid.uuid4().hex
+    return result.record, __version__
 
 
 class Gallery:
+    """The figures in one folder. Each is drawn again only when what it shows has changed."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.used: set[str] = set()
+        self._used_stems: set[str] = set()
+        self._entries: dict[str, Entry]
         try:
-            self.entries = dict(json.loads((folder / MANIFEST).read_text(encoding="utf-8")))
+            self._entries = dict(json.loads((folder / MANIFEST).read_text(encoding="utf-8")))
         except (FileNotFoundError, ValueError):
-            self.entries = {}
+            self._entries = {}
 
     def _write(self, name: str, content: bytes) -> None:
         self.folder.mkdir(exist_ok=True)
@@ -67,55 +110,61 @@ class Gallery:
             temporary.write_bytes(content)
 
     def _save_manifest(self) -> None:
-        self._write(MANIFEST, json.dumps(self.entries, indent=1).encode())
+        self._write(MANIFEST, json.dumps(self._entries, indent=1).encode())
 
-    def _free_names(self, stem: str, endings: tuple[str, ...]) -> list[str]:
-        """A file that someone else put here keeps its name."""
-        choices = ([f"{stem}{f'-{n}' if n > 1 else ''}{ending}" for ending in endings] for n in count(1))
-        return next(names for names in choices if not any((self.folder / name).exists() for name in names))
+    def _file_names(self, stem: str, endings: Sequence[str]) -> list[str]:
+        """Those that the figure has had, or else free ones: a file that someone else put here keeps its name."""
+        if stem in self._entries:
+            return [Path(name).name for name in self._entries[stem]["files"]]
+        suffixes = count(2)
+        names = [stem + ending for ending in endings]
+        while any((self.folder / name).exists() for name in names):
+            suffix = next(suffixes)
+            names = [f"{stem}-{suffix}{ending}" for ending in endings]
+        return names
 
     def _is_current(self, stem: str, source: object) -> bool:
-        entry = self.entries.get(stem, {})
-        return entry.get("from") == fingerprint(source) and all((self.folder / n).exists() for n in entry["files"])
+        entry = self._entries.get(stem)
+        if entry is None or entry.get("source") != fingerprint(source):
+            return False
+        return all((self.folder / name).exists() for name in entry["files"])
 
-    def keep(self, stem: str, endings: tuple[str, ...], source: object, make: Callable[[], Made]) -> dict[str, Any]:
+    def keep(self, stem: str, *, endings: Sequence[str], source: object, make: Callable[[], Made]) -> Entry:
         """The manifest's entry for these files, which are made only if `source` has changed."""
         if not self._is_current(stem, source):
-            contents, facts = make()
-            earlier = self.entries.get(stem, {}).get("files")
-            names = [Path(name).name for name in earlier or self._free_names(stem, endings)]
+            made = make()
+            names = self._file_names(stem, endings)
             # Claimed first, so that a run that is killed leaves no file that the next takes for the user's.
-            self.entries[stem] = {"files": names}
+            self._entries[stem] = Entry(files=names)
             self._save_manifest()
-            for name, content in zip(names, contents, strict=True):
+            for name, content in zip(names, made.contents, strict=True):
                 self._write(name, content)
-            self.entries[stem] |= facts | {"from": fingerprint(source)}
-        self.used.add(stem)
-        return dict(self.entries[stem])
+            self._entries[stem] = Entry(files=names, source=fingerprint(source), remark=made.remark, width=made.width)
+        self._used_stems.add(stem)
+        return self._entries[stem]
 
-    @staticmethod
-    def _stem(result: Saved, plot: Plot) -> str:
-        return f"{result.folder.parent.name}_{result.analysis}_{plot.name}"
+    def holds(self, result: Result, plot: Plot) -> bool:
+        """Whether the figure can be shown without drawing it."""
+        return self._is_current(_stem(result, plot), _source(result))
 
-    def holds(self, result: Saved, plot: Plot) -> bool:
-        return self._is_current(self._stem(result, plot), result.record)
-
-    def show(self, result: Saved, plot: Plot) -> Drawn:
-        entry = self.keep(self._stem(result, plot), (".png", ".svg"), result.record, lambda: _render(plot))
+    def show(self, result: Result, plot: Plot) -> Drawn:
+        """Save a figure if need be, and give it to the page."""
+        stem = _stem(result, plot)
+        entry = self.keep(stem, endings=(".png", ".svg"), source=_source(result), make=lambda: _render(plot))
         png, svg = (self.folder / name for name in entry["files"])
         if entry["remark"] is None:
-            kind, content, caption = "svg+xml", svg.read_bytes(), plot.caption
+            url = _data_url("svg+xml", svg.read_bytes())
+            caption = plot.caption
         else:
-            with Image.open(png) as image:  # brains as PNG would make the page several times as large
-                kind, content = "jpeg", _encoded(image, "jpeg", quality=80)
+            url = _data_url("jpeg", _as_jpeg(png))  # Brains as PNG would make the page several times as large.
             caption = f"{plot.caption} {entry['remark']}"
-        source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-        return Drawn(plot.title, caption, source, entry["width"], png.stem)
+        return Drawn(plot.title, caption, url, entry["width"], png.stem)
 
     def close(self) -> None:
         """Remove our files that the page no longer shows."""
-        stale = [self.entries.pop(stem) for stem in self.entries.keys() - self.used]
-        for name in (name for entry in stale for name in entry["files"]):
-            (self.folder / Path(name).name).unlink(missing_ok=True)
-        if self.entries or stale:
+        had_entries = bool(self._entries)
+        for stem in self._entries.keys() - self._used_stems:
+            for name in self._entries.pop(stem)["files"]:
+                (self.folder / Path(name).name).unlink(missing_ok=True)
+        if had_entries:
             self._save_manifest()

@@ -7,12 +7,13 @@ import numpy as np
 
 from neuropvs import anatomy
 from neuropvs.anatomy.meshes import mesh_of
-from neuropvs.brain import BrainMap, Surface
+from neuropvs.brain import BrainMap
 from neuropvs.errors import NeuropvsError
 
 HEIGHT = 230  # pixels
 LIGHT = np.array([-0.25, 0.35, 0.9])  # right, up and towards the viewer
-GYRUS, SULCUS = 0.80, 0.64
+GYRUS_GREY = 0.80
+SULCUS_GREY = 0.64
 
 
 class Hemisphere(NamedTuple):
@@ -22,10 +23,12 @@ class Hemisphere(NamedTuple):
 
 
 class View(NamedTuple):
-    covered: np.ndarray  # (height, width): the pixels that show cortex. The rest has a row for each of them.
+    """What each pixel of a view shows. All but `covered` have a row for each pixel that shows cortex."""
+
+    covered: np.ndarray  # (height, width): whether the pixel shows cortex
     corners: np.ndarray  # the three vertices around the pixel
-    weights: np.ndarray
-    nearest: np.ndarray
+    weights: np.ndarray  # their barycentric weights
+    nearest: np.ndarray  # the nearest of them
     light: np.ndarray
     grey: np.ndarray
 
@@ -34,39 +37,75 @@ class View(NamedTuple):
         nearest = values[self.nearest]
         if not smooth:
             return nearest
-        between = np.einsum("ij,ij->i", values[self.corners], self.weights)
-        return np.where(np.isnan(between), nearest, between)
+        interpolated = _interpolate(values, self.corners, self.weights)
+        return np.where(np.isnan(interpolated), nearest, interpolated)
+
+
+class Fragments(NamedTuple):
+    """A row for each pixel within each triangle."""
+
+    triangle: np.ndarray
+    row: np.ndarray
+    column: np.ndarray
+    weights: np.ndarray  # barycentric, of shape (n_fragments, 3)
+
+
+def _interpolate(vertex_values: np.ndarray, corners: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", vertex_values[corners], weights)
 
 
 def hemispheres(brain_map: BrainMap) -> tuple[list[Hemisphere], str]:
     """The surfaces that lie on a bundled mesh, left first, and why any other does not."""
-    found, problem = [], ""
-    for part, span in brain_map.space.spans():
-        if isinstance(part, Surface):
-            try:
-                mesh, hemi = mesh_of(brain_map.space, part)
-            except NeuropvsError as error:
-                problem = str(error).replace("This step needs", "Drawing a surface needs")
-                continue
-            values = np.full(part.n_vertices, np.nan, np.float32)
-            values[part.indices] = brain_map.values[span]
-            found.append(Hemisphere(mesh, hemi, values))
-    return sorted(found, key=lambda one: one.hemi), problem
+    drawable = []
+    problem = ""
+    for surface, values in brain_map.on_whole_meshes():
+        try:
+            mesh, hemi = mesh_of(brain_map.space, surface)
+        except NeuropvsError as error:
+            problem = str(error).replace("This step needs", "Drawing a surface needs")
+            continue
+        drawable.append(Hemisphere(mesh, hemi, values))
+    return sorted(drawable, key=lambda hemisphere: hemisphere.hemi), problem
 
 
-def _fragments(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The triangle, row, column and barycentric weights of each pixel within triangles of shape (3, n)."""
-    left, top = (np.ceil(axis.min(axis=0)).astype(np.int32) for axis in (x, y))
-    wide, tall = (np.floor(axis.max(axis=0)).astype(np.int32) - low + 1 for axis, low in ((x, left), (y, top)))
-    counts = wide * tall
+def side_by_side(mesh: str, hemi: str, gap: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices and faces of an inflated hemisphere, moved `gap` mm clear of the midline to make room for both."""
+    coordinates, faces = anatomy.load_mesh(mesh, hemi, "inflated")
+    x = coordinates[:, 0]
+    shift = -x.max() - gap if hemi == "L" else gap - x.min()
+    return coordinates + np.array([shift, 0, 0], dtype=coordinates.dtype), faces
+
+
+def _fragments(x: np.ndarray, y: np.ndarray) -> Fragments:
+    """Rasterise triangles. `x` and `y` hold their corners in pixels, and have the shape (3, n_triangles)."""
+    # Every pixel in a triangle's bounding box is a candidate.
+    left = np.ceil(x.min(axis=0)).astype(np.int32)
+    top = np.ceil(y.min(axis=0)).astype(np.int32)
+    widths = np.floor(x.max(axis=0)).astype(np.int32) - left + 1
+    heights = np.floor(y.max(axis=0)).astype(np.int32) - top + 1
+    counts = widths * heights
     triangle = np.repeat(np.arange(len(counts)), counts)
-    down, across = np.divmod(np.arange(len(triangle)) - (counts.cumsum() - counts)[triangle], wide[triangle])
-    row, column = top[triangle] + down, left[triangle] + across
-    dx, dy = x[:, triangle] - column.astype(np.float32), y[:, triangle] - row.astype(np.float32)
+    first_candidates = counts.cumsum() - counts
+    down, across = np.divmod(np.arange(len(triangle)) - first_candidates[triangle], widths[triangle])
+    row = top[triangle] + down
+    column = left[triangle] + across
+
+    # A corner's weight is the signed area between the pixel and the other two corners.
+    dx = x[:, triangle] - column.astype(np.float32)
+    dy = y[:, triangle] - row.astype(np.float32)
     areas = np.array([dx[b] * dy[a] - dx[a] * dy[b] for a, b in ((1, 2), (2, 0), (0, 1))])
-    total = areas.sum(axis=0)
-    inside = np.flatnonzero((areas.min(axis=0) >= 0) & (total > 0))
-    return triangle[inside], row[inside], column[inside], (areas[:, inside] / total[inside]).T
+    total_areas = areas.sum(axis=0)
+    inside = np.flatnonzero((areas.min(axis=0) >= 0) & (total_areas > 0))
+    weights = areas[:, inside] / total_areas[inside]
+    return Fragments(triangle[inside], row[inside], column[inside], weights.T)
+
+
+def _vertex_light(faces: np.ndarray, face_normals: np.ndarray, n_vertices: int) -> np.ndarray:
+    """How brightly each vertex is lit, from the sum of its faces' normals."""
+    sums = [np.bincount(faces.ravel(), np.repeat(component, 3), n_vertices) for component in face_normals.T]
+    normals = np.column_stack(sums)
+    facing_light = normals @ LIGHT / np.linalg.norm(normals, axis=1)
+    return 0.55 + 0.47 * facing_light.clip(0, 0.95)
 
 
 @lru_cache(maxsize=8)
@@ -74,22 +113,35 @@ def side_view(mesh: str, hemi: str, from_left: bool) -> View:
     """Seen from the left, the front of the brain is on the picture's left."""
     coordinates, faces = anatomy.load_mesh(mesh, hemi, "inflated")
     side = np.float32(-1 if from_left else 1)
-    points = np.column_stack([side * coordinates[:, 1], coordinates[:, 2], side * coordinates[:, 0]])
-    first, second, third = points[faces.T]
-    normals = np.cross(second - first, third - first)
-    smoothed = np.column_stack([np.bincount(faces.ravel(), np.repeat(axis, 3), len(points)) for axis in normals.T])
-    light = 0.55 + 0.47 * (smoothed @ LIGHT / np.linalg.norm(smoothed, axis=1)).clip(0, 0.95)
+    rightwards = side * coordinates[:, 1]
+    upwards = coordinates[:, 2]
+    towards_viewer = side * coordinates[:, 0]
+    first, second, third = np.column_stack([rightwards, upwards, towards_viewer])[faces.T]
+    face_normals = np.cross(second - first, third - first)
+    vertex_light = _vertex_light(faces, face_normals, len(coordinates))
 
-    faces = faces[normals[:, 2] > 0]
-    scale = (HEIGHT - 3) / np.ptp(points[:, 1])
-    x, y = (points[:, 0] - points[:, 0].min()) * scale + 1, (points[:, 1].max() - points[:, 1]) * scale + 1
-    faces = faces[np.argsort(points[faces, 2].sum(axis=1))]
-    triangle, row, column, weights = _fragments(x[faces.T], y[faces.T])
-    front = np.full((HEIGHT, int(x.max()) + 2), -1)
-    np.maximum.at(front.reshape(-1), row * front.shape[1] + column, np.arange(len(row)))  # later ones are nearer
-    shown = front[front >= 0]
-    corners, weights = faces[triangle[shown]], weights[shown]
-    depth = np.einsum("ij,ij->i", anatomy.sulcal_depth(mesh, hemi)[corners], weights)
-    grey = np.interp(depth / (depth.std() or 1), [-0.3, 0.3], [GYRUS, SULCUS])
-    nearest = corners[np.arange(len(corners)), weights.argmax(axis=1)]
-    return View(front >= 0, corners, weights, nearest, np.einsum("ij,ij->i", light[corners], weights), grey)
+    pixels_per_mm = (HEIGHT - 3) / np.ptp(upwards)
+    x = (rightwards - rightwards.min()) * pixels_per_mm + 1
+    y = (upwards.max() - upwards) * pixels_per_mm + 1
+    front_faces = faces[face_normals[:, 2] > 0]
+    far_to_near = front_faces[np.argsort(towards_viewer[front_faces].sum(axis=1))]
+    fragments = _fragments(x[far_to_near.T], y[far_to_near.T])
+
+    # Each pixel shows its last fragment, which is the nearest.
+    width = int(x.max()) + 2
+    last_fragment = np.full(HEIGHT * width, -1)
+    np.maximum.at(last_fragment, fragments.row * width + fragments.column, np.arange(len(fragments.row)))
+    is_covered = last_fragment >= 0
+    visible = last_fragment[is_covered]
+    corners = far_to_near[fragments.triangle[visible]]
+    weights = fragments.weights[visible]
+
+    depth = _interpolate(anatomy.sulcal_depth(mesh, hemi), corners, weights)
+    return View(
+        covered=is_covered.reshape(HEIGHT, width),
+        corners=corners,
+        weights=weights,
+        nearest=corners[np.arange(len(corners)), weights.argmax(axis=1)],
+        light=_interpolate(vertex_light, corners, weights),
+        grey=np.interp(depth / (depth.std() or 1), [-0.3, 0.3], [GYRUS_GREY, SULCUS_GREY]),
+    )

@@ -8,12 +8,16 @@ import numpy as np
 
 from neuropvs import anatomy
 from neuropvs.report import slices, surfaces
-from neuropvs.report.brains import Scale, Shown, is_by_region, lies_on_template, scale_of
-from neuropvs.report.saved import NoPictureError, Saved
+from neuropvs.report.blocks import NoPictureError
+from neuropvs.report.brains import Scale
+from neuropvs.report.result_maps import Shown, brain_row, lies_on_template
+from neuropvs.report.words import sentences
+from neuropvs.results import Result
 
-COARSER = {"fsaverage": "fsaverage6"}  # its first vertices, at a quarter of the page's size
+COARSER_MESH = {"fsaverage": "fsaverage6"}  # its first vertices, at a quarter of the page's size
 HEMISPHERE_GAP_MM = 15
 MOST_VOXELS_ACROSS = 100
+TEMPLATE_STEP_MM = 2.0
 ROOM_FOR_LABELS_MM = np.array([[-10, -4, -4], [10, 4, 24]])
 # nilearn's pages fetch an icon, and the surface viewer's scripts can run before the canvas that they need exists.
 REPAIRS = {
@@ -27,21 +31,31 @@ class Viewer(NamedTuple):
     caption: str
 
 
-def _rotatable(halves: list[surfaces.Hemisphere], scale: Scale, title: str) -> Viewer:
-    from nilearn.plotting import view_surf
+def _repaired(html: str) -> str:
+    for fault, repair in REPAIRS.items():
+        html = re.sub(fault, repair, html)
+    return html
 
-    name = COARSER.get(halves[0].mesh, halves[0].mesh)
-    points, faces, values, depths = [], [], [], []
-    for place, (_, hemi, own) in enumerate(halves):
-        coordinates, triangles = anatomy.load_mesh(name, hemi, "inflated")
-        x = coordinates[:, 0]
-        x += -x.max() - HEMISPHERE_GAP_MM if hemi == "L" else HEMISPHERE_GAP_MM - x.min()
+
+def _surface_viewer(hemispheres: list[surfaces.Hemisphere], scale: Scale, title: str) -> Viewer:
+    from nilearn.plotting import view_surf  # slow to import
+
+    full_mesh = hemispheres[0].mesh
+    mesh = COARSER_MESH.get(full_mesh, full_mesh)
+    points = []
+    faces = []
+    values = []
+    greys = []
+    for position, hemisphere in enumerate(hemispheres):
+        coordinates, triangles = surfaces.side_by_side(mesh, hemisphere.hemi, HEMISPHERE_GAP_MM)
+        n_vertices = len(coordinates)
         points.append(coordinates)
-        faces.append(triangles.astype(np.int32) + place * len(x))
-        values.append(np.nan_to_num(own[: len(x)]))
-        depths.append(np.where(anatomy.sulcal_depth(name, hemi) > 0, surfaces.SULCUS, surfaces.GYRUS))
-    background = np.concatenate(depths).astype(np.float32)
-    background[:2] = 0, 1  # the viewer stretches the background from its lowest value to its highest
+        faces.append(triangles.astype(np.int32) + position * n_vertices)
+        values.append(np.nan_to_num(hemisphere.values[:n_vertices]))
+        is_sulcus = anatomy.sulcal_depth(mesh, hemisphere.hemi) > 0
+        greys.append(np.where(is_sulcus, surfaces.SULCUS_GREY, surfaces.GYRUS_GREY))
+    background = np.concatenate(greys).astype(np.float32)
+    background[:2] = [0, 1]  # The viewer stretches the background from its lowest value to its highest.
     view = view_surf(
         (np.vstack(points), np.vstack(faces)),
         np.concatenate(values),
@@ -52,54 +66,60 @@ def _rotatable(halves: list[surfaces.Hemisphere], scale: Scale, title: str) -> V
         title_fontsize=14,
         engine="niivue",
     )
-    thinned = f" It is shown at the vertices of {name}." if name != halves[0].mesh else ""
-    return Viewer(view.get_standalone(), f"Drag to rotate the cortex, and scroll to zoom.{thinned}")
+    caption = sentences(
+        "Drag to rotate the cortex, and scroll to zoom.",
+        mesh != full_mesh and f"It is shown at the vertices of {mesh}.",
+    )
+    return Viewer(_repaired(view.get_standalone()), caption)
 
 
-def _sliceable(volume: slices.Volume, scale: Scale, on_template: bool) -> Viewer:
+def _volume_viewer(volume: slices.Volume, scale: Scale, on_template: bool) -> Viewer:
     from nibabel import Nifti1Image
-    from nilearn.plotting import view_img
+    from nilearn.plotting import view_img  # slow to import
 
-    points, values = volume.support()
-    low, high = slices.TEMPLATE_BOX + ROOM_FOR_LABELS_MM if on_template else volume.box()
-    step = 2.0 if on_template else float((high - low).max() / MOST_VOXELS_ACROSS)
+    if on_template:
+        low, high = slices.TEMPLATE_BOX + ROOM_FOR_LABELS_MM
+        step = TEMPLATE_STEP_MM
+    else:
+        low, high = volume.box()
+        step = float((high - low).max() / MOST_VOXELS_ACROSS)
     affine = np.diag([step, step, step, 1])
     affine[:3, 3] = low
-    grid = np.moveaxis(np.indices(np.ceil((high - low) / step).astype(int) + 1), 0, -1) * step + low
-    shown = volume.at(grid)
-    background = slices.template().at(grid) if on_template else np.isfinite(shown) * 0.5
+    shape = np.ceil((high - low) / step).astype(int) + 1
+    grid = np.moveaxis(np.indices(shape), 0, -1) * step + low
+    sampled = volume.at(grid)
+    background = slices.template().at(grid) if on_template else np.isfinite(sampled) * 0.5
+
+    points, values = volume.support()
+    peak = points[np.abs(values).argmax()]
     view = view_img(
-        Nifti1Image(np.nan_to_num(shown).astype(np.float32), affine),
+        Nifti1Image(np.nan_to_num(sampled).astype(np.float32), affine),
         Nifti1Image(np.nan_to_num(background).astype(np.float32), affine),
-        cut_coords=points[np.abs(values).argmax()].clip(low, high).tolist(),
+        cut_coords=peak.clip(low, high).tolist(),
         threshold=0,
         vmax=scale.high,
         black_bg=False,
         dim=0,
-        draw_cross=False,  # it would hide a small cluster
+        draw_cross=False,  # It would hide a small cluster.
         resampling_interpolation="nearest",
         width_view=860,
     )
-    return Viewer(view.get_standalone(), f"Click to move the slices. The map is sampled every {step:.2g} mm.")
+    caption = f"Click to move the slices. The map is sampled every {step:.2g} mm."
+    return Viewer(_repaired(view.get_standalone()), caption)
 
 
-def _repaired(viewer: Viewer) -> Viewer:
-    html = viewer.html
-    for fault, repair in REPAIRS.items():
-        html = re.sub(fault, repair, html)
-    return Viewer(html, viewer.caption)
-
-
-def viewers_of(result: Saved, shown: Shown) -> list[Viewer]:
+def viewers_of(result: Result, shown: Shown) -> list[Viewer]:
     """One for the cortex and one for voxels. No text of the user's enters them: their templates escape nothing."""
-    brain_map, viewers = result.read_map(shown.method, shown.statistic), []
-    scale = scale_of(brain_map.values, shown.statistic, is_by_region(result))
-    (halves, problem), volume = surfaces.hemispheres(brain_map), slices.volume_of(brain_map)
+    row = brain_row(result, shown)
+    hemispheres, problem = surfaces.hemispheres(row.brain_map)
+    volume = slices.volume_of(row.brain_map)
+    viewers = []
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about thresholds and masked arrays
-        if any(np.isfinite(half.values).any() for half in halves):
-            viewers.append(_rotatable(halves, scale, shown.title))
+        if any(np.isfinite(hemisphere.values).any() for hemisphere in hemispheres):
+            viewers.append(_surface_viewer(hemispheres, row.scale, shown.title))
         if volume and np.isfinite(volume.values).any():
-            viewers.append(_sliceable(volume, scale, lies_on_template(result, shown, brain_map)))
+            on_template = lies_on_template(result, shown, row.brain_map)
+            viewers.append(_volume_viewer(volume, row.scale, on_template))
     if not viewers:
         raise NoPictureError(problem or "The map is zero everywhere.")
-    return [_repaired(viewer) for viewer in viewers]
+    return viewers

@@ -1,61 +1,23 @@
-"""Names and numbers as a reader sees them."""
+"""Numbers and lists as a reader sees them."""
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
-METHODS = {
-    "pvsU": "PVS-U",
-    "pvsU50": "PVS-U 50%",
-    "pvsU10": "PVS-U 10%",
-    "pvsU1": "PVS-U 1%",
-    "pvsB": "PVS-B",
-    "pvsB50": "PVS-B 50%",
-    "pvsB10": "PVS-B 10%",
-    "pvsB1": "PVS-B 1%",
-    "minP": "Min-p",
-    "pvsAuto": "PVS-auto",
-    "univariate": "Univariate",
-    "univariateFdr": "Univariate, FDR",
-    "univariateBonferroni": "Univariate, Bonferroni",
-    "ols": "OLS",
-    "elasticNet": "Elastic net",
-    "ridge": "Ridge",
-    "lasso": "Lasso",
-    "randomForest": "Random forest",
-    "xgboost": "XGBoost",
-    "svrLinear": "Linear SVR",
-    "svrPoly": "Polynomial SVR",
-    "svrRbf": "RBF SVR",
-}
+import pandas as pd
+
 METRICS = {"r": "r", "r2": "R²", "mae": "MAE", "rmse": "RMSE", "auc": "AUC"}
-ANALYSES = {
-    "pvs": "Polyvertex score",
-    "association": "Association",
-    "regions": "Regional models",
-    "validation": "Saved model",
-    "reference": "Reference",
-}
+ERRORS = ("mae", "rmse")  # the metrics that are in the target's units
 ABSENT = "–"
 
 
-def label(method: str) -> str:
-    return METHODS.get(method, method)
-
-
-def in_prose(method: str) -> str:
-    """A method's name within a sentence."""
-    if method.startswith("univariate") and "," in label(method):
-        return f"univariate models ({label(method).partition(', ')[2]})"
-    name = label(method)
-    return name[0].lower() + name[1:] if name.split()[0].istitle() else name
-
-
-def number(value: Any, form: str = ".2f") -> str:
+def number(value: float | None, form: str = ".2f") -> str:
+    """A number with a true minus sign, and none if it rounds to zero."""
     if value is None or not math.isfinite(value):
         return ABSENT
     text = format(value, form)
-    return (text.lstrip("-") if float(text.replace(",", "").rstrip("%")) == 0 else text).replace("-", "−")
+    if float(text.replace(",", "").rstrip("%")) == 0:
+        text = text.lstrip("-")
+    return text.replace("-", "−")
 
 
 def size(value: float) -> str:
@@ -63,29 +25,69 @@ def size(value: float) -> str:
     return number(value, ",.0f" if 100 <= abs(value) < 1e7 else "#.3g")
 
 
+def metric_value(value: float, metric: str) -> str:
+    return size(value) if metric in ERRORS else number(value)
+
+
 def p_value(value: float) -> str:
+    """Three decimals, or two digits for a small p. One that has underflowed to 0 is given as a bound."""
+    if value == 0:
+        return "< 1e−300"
     return number(value, ".3f" if value >= 0.00095 else ".1e")
 
 
-def bracketed(row: Any, metric: str, layout: str = "{} [{}, {}]") -> str:
-    """A metric with its interval."""
-    show: Any = size if metric in ("mae", "rmse") else number
+def p_statement(p_text: str) -> str:
+    """Such as "p = 0.020" from "0.020", or "p < 0.001" from "< 0.001"."""
+    return f"p {p_text}" if p_text.startswith("<") else f"p = {p_text}"
+
+
+def p_bound(value: float) -> str:
+    """A limit that p lies below. It is rounded upwards, so that it still is one."""
+    decimals = max(3, math.ceil(-math.log10(value) - 1e-6))
+    rounded_up = math.ceil(value * 10**decimals - 1e-6) / 10**decimals
+    return f"{rounded_up:.{decimals}f}"
+
+
+def bracketed(row: pd.Series, metric: str, layout: str = "{} [{}, {}]") -> str:
+    """A metric with its interval, from the columns `metric`, `metric_low` and `metric_high`."""
     if not math.isfinite(row[metric]):
         return ABSENT
+    estimate = metric_value(row[metric], metric)
     if not math.isfinite(row[f"{metric}_low"]):
-        return layout[: layout.index("{}") + 2].format(show(row[metric]))
-    return layout.format(*(show(row[metric + end]) for end in ("", "_low", "_high")))
+        before_estimate = layout.partition("{}")[0]
+        return before_estimate + estimate
+    low = metric_value(row[f"{metric}_low"], metric)
+    high = metric_value(row[f"{metric}_high"], metric)
+    return layout.format(estimate, low, high)
+
+
+def span(values: Iterable[float], form: str = ",.0f") -> str:
+    """One number, or the range of several."""
+    ordered = sorted(values)
+    lowest = number(ordered[0], form)
+    highest = number(ordered[-1], form)
+    return lowest if lowest == highest else f"{lowest} to {highest}"
 
 
 def joined(items: Iterable[str]) -> str:
-    *most, last = [*items] or [""]
-    return f"{', '.join(most)} and {last}" if most else last
+    """A list in prose: "a, b and c"."""
+    names = list(items)
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {plural or noun + 's'}"
 
 
-def sentences(*parts: Any) -> str:
-    """Those of `parts` that are not empty or False."""
-    return " ".join(filter(None, parts))
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves the other letters as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def sentences(*parts: object) -> str:
+    """Join those of `parts` that are text. So `condition and "A sentence."` is said only if the condition holds."""
+    return " ".join(part for part in parts if isinstance(part, str) and part)

@@ -136,8 +136,7 @@ class Result(ABC):
         return pd.DataFrame()
 
     def _table_or_none(self, name: str) -> pd.DataFrame | None:
-        tables = self.tables
-        return tables[name] if name in tables else None  # noqa: SIM401
+        return self.tables.get(name)
 
     @property
     def performance(self) -> pd.DataFrame | None:

@@ -10,10 +10,13 @@ from matplotlib.tri import LinearTriInterpolator, Triangulation
 
 from neuropvs import anatomy
 from neuropvs.brain import BrainMap, Space, Surface, Voxels
+from neuropvs.formats.provenance import checksum
 from neuropvs.report import slices, surfaces
-from neuropvs.report.brains import Shown, brain_figure
-from neuropvs.report.saved import NoPictureError, Saved
+from neuropvs.report.blocks import NoPictureError
+from neuropvs.report.result_maps import Shown, brain_figure
 from neuropvs.report.viewer import viewers_of
+from neuropvs.results import PVSResult
+from neuropvs.results.contents import SavedContents
 from neuropvs.results.maps import StatMap, write_statmaps
 
 WEIGHTS = Shown("pvsB", "weight", "weights")
@@ -21,8 +24,8 @@ WEIGHTS = Shown("pvsB", "weight", "weights")
 
 def saved(folder, values, space):
     write_statmaps(folder, [StatMap("pvsB", "weight", np.asarray(values, np.float32), "")], space, "y")
-    files = [path.name for path in folder.iterdir()]
-    return Saved(folder, {"analysis": "pvs", "cohort": {"format": space.format}, "summary": {}, "files": files})
+    checksums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
+    return PVSResult({"cohort": {"format": space.format}, "summary": {}}, SavedContents(folder, checksums))
 
 
 def drawn(result):

@@ -5,18 +5,17 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from neuropvs.report.answers import answer, differences
-from neuropvs.report.methods import cited_in, methods_text
-from neuropvs.report.prediction import prediction_blocks
-from neuropvs.report.prediction_charts import correlations_within
-from neuropvs.report.regional import _differences_figure
-from neuropvs.report.saved import find_results
+from neuropvs import load_results
+from neuropvs.report.methods import methods_text
+from neuropvs.report.references import cited_in
+from neuropvs.report.result_maps import per_sd, read_shown
+from neuropvs.report.subgroups import correlations_within
 from neuropvs.report.words import number
 from tests.report.pages import Page, analyse, change_table, figures
 
 
 def result_of(output, analysis):
-    return next(result for result in find_results(output) if result.analysis == analysis)
+    return next(result for result in load_results(output) if result.analysis == analysis)
 
 
 def test_the_page_opens_with_the_saved_numbers(gifti):
@@ -27,7 +26,7 @@ def test_the_page_opens_with_the_saved_numbers(gifti):
     assert f"removing age and site. The covariates alone give R² = {row.covariates_r2:.2f}" in opening
 
 
-@pytest.mark.parametrize(("analysis", "fixed"), [("pvs", "PVS-B"), ("regions", "elastic net")])
+@pytest.mark.parametrize(("analysis", "fixed"), [("pvs", "PVS-B"), ("regions", "the elastic net")])
 def test_the_best_method_in_hindsight_is_not_the_headline(table, copy, analysis, fixed):
     output = copy(table)
 
@@ -36,7 +35,7 @@ def test_the_best_method_in_hindsight_is_not_the_headline(table, copy, analysis,
         return rows.assign(r=np.where(other, 0.99, 0.5), signal=other)
 
     change_table(output / "group/score" / analysis / "performance.tsv", only_the_others)
-    found, verdict, detail = answer(result_of(output, analysis))
+    found, verdict, detail = result_of(output, analysis).section().answer()
     assert not found and verdict == f"No detectable signal with {fixed}."
     assert "r = 0.50" in detail and "0.99" not in detail
 
@@ -56,16 +55,22 @@ def test_a_difference_is_claimed_only_where_it_was_saved_and_in_its_direction(ta
     output = copy(table)
     path = output / "group/score/regions/comparisons.tsv"
     change_table(path, lambda rows: rows.assign(difference=0.3, difference_low=0.2, differs=False))
-    assert differences(result_of(output, "regions")) == "No method differs detectably from elastic net in r."
+    assert (
+        result_of(output, "regions").section().differences()
+        == "No method differs detectably from the elastic net in r."
+    )
     change_table(path, lambda rows: rows.assign(differs=rows["first"] != "univariateFdr"))
-    claim = differences(result_of(output, "regions"))
-    assert "higher with elastic net than with RBF SVR." in claim and "lower with elastic net than with OLS." in claim
+    claim = result_of(output, "regions").section().differences()
+    assert (
+        "higher with the elastic net than with RBF SVR." in claim
+        and "lower with the elastic net than with OLS." in claim
+    )
 
 
 def test_differences_are_drawn_from_paired_draws(table):
     result = result_of(table, "regions")
-    pair = result.table("comparisons").query("first == 'univariateFdr' and second == 'ols' and metric == 'r'").iloc[0]
-    axes = _differences_figure(result, "ols").axes[0]
+    pair = result.comparisons.query("first == 'univariateFdr' and second == 'ols' and metric == 'r'").iloc[0]
+    axes = result.section().differences_figure("ols").axes[0]
     (low, _), (high, _) = axes.collections[1].get_segments()[0]
     assert axes.get_yticklabels()[0].get_text() == "Univariate, FDR"
     np.testing.assert_allclose([low, high], [pair.difference_low, pair.difference_high], atol=1e-4)
@@ -76,7 +81,7 @@ def test_r_by_site_comes_from_the_standardised_scores(gifti):
     rows = pd.read_csv(folder / "standardised_scores.tsv", sep="\t").merge(
         pd.read_csv(folder / "included.tsv", sep="\t")
     )
-    plot = next(block for block in prediction_blocks(result_of(gifti, "pvs")) if "by site" in block.title)
+    plot = next(block for block in result_of(gifti, "pvs").section().blocks() if "by site" in block.title)
     expected = [stats.pearsonr(own["pvsB"], own["observed"]).statistic for _, own in rows.groupby("site")]
     np.testing.assert_allclose(plot.draw().axes[0].lines[0].get_xdata(), expected)
 
@@ -91,9 +96,10 @@ def test_a_groups_interval_is_fishers_and_relatives_do_not_narrow_it():
 
 def test_a_tables_pattern_does_not_depend_on_its_units(table):
     result = result_of(table, "pvs")
-    assert result.table("weights").set_index("region")["pvsB_pattern"].abs().idxmax() == "Left-Thalamus"
-    assert result.per_sd("pvsB")["pattern"].abs().idxmax() == "lh_G_and_S_frontomargin"
-    assert np.nanmax(result.read_map("pvsB", "pattern").values) == pytest.approx(result.per_sd("pvsB")["pattern"].max())
+    assert result.tables["weights"].set_index("region")["pvsB_pattern"].abs().idxmax() == "Left-Thalamus"
+    assert per_sd(result, "pvsB")["pattern"].abs().idxmax() == "lh_G_and_S_frontomargin"
+    drawn = read_shown(result, result.section().main_map().shown)
+    assert np.nanmax(drawn.values) == pytest.approx(per_sd(result, "pvsB")["pattern"].max())
 
 
 @pytest.mark.parametrize(
@@ -112,7 +118,7 @@ def test_a_tables_pattern_does_not_depend_on_its_units(table):
     ],
 )
 def test_the_methods_follow_the_settings(table, options, said, unsaid):
-    results = find_results(table)
+    results = list(load_results(table))
     for result in results:
         result.options.update(options)
         result.summary.update({name: value for name, value in options.items() if name in result.summary})
@@ -127,7 +133,7 @@ def test_the_methods_state_the_constants_that_the_analyses_use(table):
     from neuropvs.pvs import cross_validation
     from neuropvs.workflows import regions
 
-    results = find_results(table)
+    results = list(load_results(table))
     for result in results:
         result.options["permutations"] = None
     text = " ".join(methods_text(results))
@@ -139,7 +145,7 @@ def test_the_methods_state_the_constants_that_the_analyses_use(table):
 
 
 def test_only_what_was_done_is_cited(cifti):
-    text = " ".join(methods_text(find_results(cifti)))
+    text = " ".join(methods_text(list(load_results(cifti))))
     assert [reference.split()[0] for reference in cited_in(text)] == ["Destrieux", "Fischl", "Winkler"]
 
 

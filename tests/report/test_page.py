@@ -23,7 +23,7 @@ REGIONAL = (
 
 @pytest.fixture
 def no_viewer(monkeypatch):
-    monkeypatch.setattr(page, "_viewer", lambda results: {"frames": [], "caption": ""})
+    monkeypatch.setattr(page, "_viewer", lambda results: page.Viewers([], ""))
 
 
 def words_in(path):

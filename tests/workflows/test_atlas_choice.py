@@ -10,10 +10,10 @@ from neuropvs import BrainMap, read_map, write_map
 from neuropvs.anatomy import bundled_atlas, standard_space
 from neuropvs.anatomy.parcellations import DESIKAN, DESTRIEUX, DKT
 from neuropvs.formats.cifti import write_parcels
-from neuropvs.report.brains import Shown, brain_figure
-from neuropvs.report.methods import cited_in, methods_text
-from neuropvs.report.saved import find_results
-from neuropvs.report.sections import analysis_blocks
+from neuropvs.report.methods import methods_text
+from neuropvs.report.references import cited_in
+from neuropvs.report.result_maps import Shown, brain_figure, read_shown
+from neuropvs.results import load_results
 from tests.builders import read_tsv, save_table
 from tests.report.pages import analyse
 
@@ -56,7 +56,7 @@ def test_the_named_atlas_names_clusters_and_regions_and_is_cited(trained):
     assert clusters.loc[0, "region":"label"].tolist() == ["rh_precuneus", "right precuneus"]
     importance = read_tsv(trained / "group/y/regions/importance.tsv")
     assert len(importance) == 68 and importance["label"][importance["importance"].idxmax()] == "right precuneus"
-    text = " ".join(methods_text(find_results(trained)))
+    text = " ".join(methods_text(list(load_results(trained))))
     assert "68 regions of the Desikan-Killiany atlas" in text and "named from the Desikan-Killiany atlas" in text
     assert "Destrieux" not in text and cited_in(text)[0].startswith("Desikan RS")
 
@@ -95,20 +95,21 @@ def test_dkt_is_not_taken_for_desikan_killiany(cohort, trained, cli, tmp_path):
 def test_a_table_is_painted_on_its_own_atlas(tmp_path, regions, atlas, cited, remark):
     write_table(tmp_path / "in", regions)
     analyse(tmp_path / "in", tmp_path / "out", "--region-table", "regions.tsv", *QUICK, "--analysis", "association")
-    (result,) = find_results(tmp_path / "out")
-    paths = sorted(result.map_files("association", "t"))
+    (result,) = load_results(tmp_path / "out")
+    paths = sorted(result.folder.glob("*desc-association_stat-t_statmap.func.gii"))
     t = np.concatenate([read_map(path).values for path in paths])
     names = bundled_atlas(standard_space("fsaverage5"), atlas).name_at(np.arange(len(t)))
     np.testing.assert_array_equal(t > 20, np.isin(names, ["rh_precuneus", "rh_G_precuneus"]))
     assert json.loads(paths[0].with_name(paths[0].name.replace(".func.gii", ".json")).read_text())["Atlas"] == atlas
-    assert list(analysis_blocks(result))[-1].rows[0][0] == "right precuneus"
+    assert list(result.section().blocks())[-1].rows[0][0] == "right precuneus"
     assert cited in methods_text([result])[0]
     assert remark in brain_figure(result, [Shown("association", "t", "t")]).remark
 
 
 def test_a_desikan_tables_pattern_is_drawn_for_one_sd(cohort, tmp_path):
     analyse(cohort, tmp_path, "--region-table", "regions.tsv", *QUICK, "--pvs-methods", "pvsU")
-    pattern = find_results(tmp_path)[0].read_map("pvsU", "pattern")
+    (result,) = load_results(tmp_path)
+    pattern = read_shown(result, result.section().main_map().shown)
     assert bundled_atlas(pattern.space, "desikan").name_at([np.nanargmax(pattern.values)]) == ["rh_precuneus"]
     assert read_tsv(tmp_path / "group/y/pvs/weights.tsv").columns[1] == "label"
 

@@ -1,0 +1,121 @@
+"""Polyvertex scores."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Self
+
+import pandas as pd
+
+from neuropvs.anatomy import region_label
+from neuropvs.report import phrases, version_0_3
+from neuropvs.report import prediction_charts as charts
+from neuropvs.report.analyses.prediction import PredictionSection, cross_validation_text, inference_text
+from neuropvs.report.blocks import Blocks, NoPictureError, Plot, Table
+from neuropvs.report.learners import descriptions, in_prose, label
+from neuropvs.report.result_maps import Shown, brain_figure, per_sd
+from neuropvs.report.section import MainMap
+from neuropvs.report.words import joined, sentences, size, span
+
+MOST_REGIONS = 12
+
+
+def _mean_and_sd(curve: pd.DataFrame) -> pd.DataFrame:
+    """A learning curve with bands of one SD each way, in the columns of learning_curve_summary.tsv."""
+    groups = curve.groupby(["method", "n_train"], sort=False)[["r", "r2"]]
+    mean = groups.mean()
+    sd = groups.std()
+    return mean.join([(mean - sd).add_suffix("_low"), (mean + sd).add_suffix("_high")]).reset_index()
+
+
+class PVSSection(PredictionSection):
+    title = "Polyvertex score"
+    always_beside_headline = ("pvsB",)
+    shows_squared_r = True
+
+    @property
+    def splitting_in_version_0_3(self) -> str:
+        return "sites" if self.result.options["cv"] == "site" else "folds"
+
+    def performance_notes(self) -> str:
+        return version_0_3.PVS_TEST_NOTE if self.is_from_version_0_3 else ""
+
+    def _shown(self, statistic: str) -> Shown:
+        method = self.mapped_method
+        return Shown(method, statistic, f"{label(method)} {statistic}", is_per_sd=self.result.is_from_table)
+
+    def main_map(self) -> MainMap | None:
+        if self.performance.empty:
+            return None
+        return MainMap(self._shown("pattern"), is_presentable=bool(self.result.methods_with_signal))
+
+    def _leading_regions(self) -> Blocks:
+        try:
+            by_region = per_sd(self.result, self.mapped_method)
+        except NoPictureError:
+            return  # The figure's place says which file is missing.
+        leading = by_region.sort_values("pattern", key=abs, ascending=False).head(MOST_REGIONS)
+        rows = [
+            (region_label(str(name)), size(row["pattern"]), size(row["weight"])) for name, row in leading.iterrows()
+        ]
+        yield Table("Largest pattern values", "For one SD of each region.", ("Region", "Pattern", "Weight"), rows)
+
+    def _weights(self) -> Blocks:
+        result = self.result
+        if not result.methods_with_signal:
+            yield f"With no detectable signal, the weights may be noise and are not drawn. They are in {result.place}."
+            return
+        caption = sentences(
+            f"The final fit of {in_prose(self.mapped_method)} to everyone. The pattern is each feature's covariance "
+            "with the score, and shows where the signal is. Weights make the prediction, and also serve to cancel "
+            "noise, so a large one need not mark signal. Neither map is a test of any location.",
+            result.is_from_table
+            and "Both are for one SD of each region that the score uses; the saved files keep the table's units.",
+        )
+        maps = [self._shown("pattern"), self._shown("weight")]
+        yield Plot("maps", "Pattern and weights", caption, partial(brain_figure, result, maps), essential=True)
+        if result.is_from_table:
+            yield from self._leading_regions()
+
+    def _learning_curve(self) -> Blocks:
+        curve = self.result.table_or_empty("learning_curve")
+        if curve.empty:
+            return
+        summary = self.result.table_or_empty("learning_curve_summary")
+        bands = "The mean and the 95% range"
+        if summary.empty:
+            summary = _mean_and_sd(curve)
+            bands = "Mean and SD"
+        caption = sentences(
+            f"{bands} over {curve['repeat'].nunique()} repeats, each holding out a fifth of the families.",
+            self.holds_out_sites and "Unlike the results above, these repeats train and test at the same sites.",
+        )
+        yield Plot("learning", "Learning curve", caption, partial(charts.learning_curve, summary))
+
+    def further_blocks(self) -> Blocks:
+        if len(self.performance) > 1:
+            caption = sentences("Lines are 95% intervals.", self.meaning_of_dots, self.differences())
+            yield Plot("methods", "The scores compared", caption, self.performance_figure)
+        yield from self._weights()
+        yield from self._learning_curve()
+
+    @classmethod
+    def methods_text(cls, sections: Sequence[Self]) -> str:
+        results = [section.result for section in sections]
+        first = results[0]
+        methods = list(first.by_method.index)
+        fractions = [result.summary["signal_fraction"] for result in results]
+        fractions = [fraction for fraction in fractions if fraction is not None]
+        return sentences(
+            f"Polyvertex scores (Zhao et al.) over {phrases.count_of(results, 'n_features')}",
+            f"{phrases.elements(first)} were assessed {cross_validation_text(sections)}",
+            phrases.adjustment(first, "the features and the target, as estimated in each fold's training rows"),
+            phrases.covariate_model(results),
+            f"We fitted {joined(map(in_prose, methods))}.",
+            *descriptions(methods),
+            fractions and f"In all rows, the share of variance that is signal was {span(fractions, '.2g')}.",
+            len(methods) > 1 and f"The headline method, fixed beforehand, was {in_prose(first.headline)}.",
+            "For r, each fold's scores were standardised by its training scores before pooling; R² is 1 − SSE/SST.",
+            sections[0].site_metrics(),
+            inference_text(sections, version_0_3.pvs_inference),
+            "Final weights were fitted to all rows and converted to activation patterns (Haufe et al. 2014).",
+        )

@@ -1,0 +1,41 @@
+"""A saved model in another cohort."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from neuropvs.report import phrases, version_0_3
+from neuropvs.report.analyses.prediction import PredictionSection, inference_text
+from neuropvs.report.learners import in_prose
+from neuropvs.report.words import sentences
+
+
+class ValidationSection(PredictionSection):
+    title = "Saved model"
+    chooses_features = False
+
+    @property
+    def splitting_in_version_0_3(self) -> str:
+        return "none"
+
+    def about_the_model(self) -> str:
+        model = self.result.summary["model"]
+        return sentences(
+            f"The model was trained on {model['target']}, with N = {model['n']:,}.",
+            not self.result.in_target_units and "Its scores are not in the target's units, so R² is not given.",
+        )
+
+    @classmethod
+    def methods_text(cls, sections: Sequence[Self]) -> str:
+        results = [section.result for section in sections]
+        first = results[0]
+        model = first.summary["model"]
+        atlases = phrases.atlases(first)
+        return sentences(
+            f"A saved model ({in_prose(model['method'])}, trained on {model['target']} with N = {model['n']:,}) was",
+            "applied without refitting.",
+            not first.is_from_table and atlases and f"The maps were averaged in the regions of {atlases}.",
+            phrases.adjustment(first, "the scores and the target in this cohort"),
+            phrases.covariate_model(results),
+            sections[0].site_metrics(),
+            inference_text(sections, version_0_3.validation_inference),
+        )

@@ -1,0 +1,171 @@
+"""A result's maps, or any other map, made ready for the brain pictures."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from neuropvs.anatomy import bundled_atlas
+from neuropvs.anatomy.parcellations import DESIKAN, DKT
+from neuropvs.brain import BrainMap
+from neuropvs.errors import NeuropvsError
+from neuropvs.report import slices, style
+from neuropvs.report.blocks import NoPictureError, Picture
+from neuropvs.report.brains import BrainRow, draw_brains, scale_of
+from neuropvs.report.words import joined, sentences
+from neuropvs.results import Result
+from neuropvs.results.maps import StatMap, atlas_for_table, place_map
+
+UNKNOWN_REGIONS = (
+    "None of the table's columns is a Destrieux, Desikan-Killiany or ASEG region, so they have no known "
+    "place on the brain. --region-names can say which region each column holds."
+)
+
+
+class Shown(NamedTuple):
+    """One of a result's maps, and how to show it."""
+
+    method: str
+    statistic: str
+    title: str
+    is_signed: bool = True
+    is_by_region: bool = False  # Every map from a table is, whatever this says.
+    has_full_range: bool = False  # whether the colour scale reaches the most extreme element
+    thresholded_from: str | None = None  # the statistic that covers all that was analysed, if this one does not
+    is_per_sd: bool = False  # see `per_sd`
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.method, self.statistic
+
+
+def per_sd(result: Result, method: str) -> pd.DataFrame:
+    """By region: the pattern and the weight of a score, for one SD of each region that it uses.
+
+    A table may hold thicknesses beside volumes. Raw weights and patterns would then show only the units.
+    """
+    try:
+        model = result.models[method]
+    except (KeyError, NeuropvsError):
+        raise NoPictureError(f"{result.place}/model-{method}.npz is missing or damaged.") from None
+    weights = result.table_or_empty("weights")
+    if weights.empty:
+        raise NoPictureError(f"{result.place}/weights.tsv is missing or empty.")
+    sd = pd.Series(model.sd, model.space.region_names)
+    sd = sd[sd > 0]
+    weights = weights.set_index("region").reindex(sd.index)
+    return pd.DataFrame({"pattern": weights[f"{method}_pattern"] / sd, "weight": weights[f"{method}_weight"] * sd})
+
+
+def _without_zeros(brain_map: BrainMap) -> BrainMap:
+    return BrainMap(np.where(brain_map.values == 0, np.nan, brain_map.values), brain_map.space)
+
+
+def read_shown(result: Result, shown: Shown) -> BrainMap:
+    """A map on the whole brain, with NaN where it is 0 or was not analysed."""
+    if shown.key not in result.contents.map_keys():
+        raise NoPictureError(UNKNOWN_REGIONS)
+    try:
+        brain_map, atlas_name = result.contents.placed_map(shown.key)
+    except (NeuropvsError, OSError, ValueError, KeyError):
+        first_file = result.contents.map_files(shown.key)[0]
+        raise NoPictureError(f"{result.place}/{first_file} or a file beside it is missing or damaged.") from None
+    if shown.is_per_sd:
+        assert atlas_name is not None  # A table's regions are painted on a bundled atlas, or not at all.
+        atlas = bundled_atlas(brain_map.space, atlas_name)
+        by_region = per_sd(result, shown.method)[shown.statistic]
+        brain_map = BrainMap(atlas.paint(by_region.reindex(atlas.names).to_numpy()).values, brain_map.space)
+    return _without_zeros(brain_map)
+
+
+def brain_row(result: Result, shown: Shown) -> BrainRow:
+    """A map with its title and its colour scale."""
+    brain_map = read_shown(result, shown)
+    is_by_region = shown.is_by_region or result.is_from_table
+    scale = scale_of(brain_map.values, is_signed=shown.is_signed, has_full_range=shown.has_full_range or is_by_region)
+    return BrainRow(brain_map, shown.title, scale, is_by_region)
+
+
+def lies_on_template(result: Result, shown: Shown, brain_map: BrainMap) -> bool:
+    """Judged by all that was analysed, so that a thresholded map agrees with the others."""
+    if shown.thresholded_from and brain_map.space.grids:
+        brain_map = read_shown(result, shown._replace(statistic=shown.thresholded_from))
+    return slices.fits_template(brain_map)
+
+
+def _table_remark(result: Result) -> str:
+    """Where a table's regions are drawn. Those of one cortical atlas can be."""
+    cortical_atlases = [title for title in result.summary.get("atlases", ()) if title != "ASEG"]
+    if not result.is_from_table or not cortical_atlases:
+        return ""
+    drawn, *others = cortical_atlases
+    is_dkt = drawn == DKT.title
+    return sentences(
+        f"Regions are drawn on the {DESIKAN.title if is_dkt else drawn} atlas.",
+        is_dkt and "The table's are DKT's, whose borders differ somewhat.",
+        others and f"The table's {joined(others)} regions are not drawn.",
+    )
+
+
+def brain_figure(result: Result, maps: Sequence[Shown]) -> Picture:
+    """A row of views for each of these maps."""
+    rows = [brain_row(result, shown) for shown in maps]
+    picture = draw_brains(
+        rows,
+        on_template=lies_on_template(result, maps[0], rows[0].brain_map),
+        is_thresholded=maps[0].thresholded_from is not None,
+    )
+    remark = sentences(
+        "Grey is zero or not analysed.",
+        _table_remark(result),
+        picture.remark,
+        result.cohort.get("sides_assumed") and "The files have no orientation, so the sides may be swapped.",
+    )
+    return Picture(picture.figure, remark)
+
+
+def plot_map(brain_map: BrainMap) -> Figure:
+    """Draw a map as the report does: on the inflated cortex, in axial slices, or both.
+
+    The left of the brain is on the left, and grey is zero or missing. A map with negative values gets a scale that is
+    centred on zero. The scale ends at the 99.5th percentile of the values' size, or at the largest for regions.
+
+    Parameters
+    ----------
+    brain_map : BrainMap
+        Vertices on a bundled mesh, voxels, or regions of a bundled atlas.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Save it with its `savefig` method.
+
+    Raises
+    ------
+    ValueError
+        If the map's mesh or regions have no known place on the brain.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import neuropvs
+    >>> from neuropvs.anatomy import standard_space
+    >>> from neuropvs.report import plot_map
+    >>> space = standard_space("fsaverage5")
+    >>> figure = plot_map(neuropvs.BrainMap(np.linspace(-1, 1, space.size), space, name="ramp"))
+    >>> figure.texts[0].get_text()
+    'ramp'
+    """
+    space = brain_map.space
+    atlas = None
+    if space.is_regional:
+        atlas = atlas_for_table(space.region_names)
+        if atlas is None:
+            raise NoPictureError(UNKNOWN_REGIONS)
+    placed = place_map(StatMap(method="", statistic="", values=brain_map.values, meaning=""), space, atlas)
+    on_brain = _without_zeros(placed.brain_map)
+    scale = scale_of(on_brain.values, is_signed=bool((on_brain.values < 0).any()), has_full_range=space.is_regional)
+    row = BrainRow(on_brain, brain_map.name, scale, space.is_regional)
+    return style.styled(lambda: draw_brains([row], on_template=slices.fits_template(on_brain)).figure)

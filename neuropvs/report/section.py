@@ -1,0 +1,97 @@
+"""One result's part of the report. Each analysis has a subclass in `analyses`, which its result class names."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+
+from matplotlib.figure import Figure
+
+from neuropvs.errors import UsageError
+from neuropvs.report import style
+from neuropvs.report.blocks import Answer, Blocks
+from neuropvs.report.result_maps import Shown, brain_figure
+from neuropvs.results import Result
+
+ResultType = TypeVar("ResultType", bound=Result, covariant=True)
+
+
+class MainMap(NamedTuple):
+    """The map that stands for a result."""
+
+    shown: Shown
+    is_presentable: bool = True  # false for the weights of a model that found nothing, which may be noise
+    is_finding: bool = True  # false for a map in which nothing survives correction
+
+
+class Section(ABC, Generic[ResultType]):
+    """What the report says and shows of one result."""
+
+    title: ClassVar[str]
+    has_target: ClassVar[bool] = True
+    chooses_features: ClassVar[bool] = True  # false where a saved model brings its own
+
+    def __init__(self, result: ResultType) -> None:
+        self.result = result
+
+    @abstractmethod
+    def answer(self) -> Answer:
+        """What the top of the page says."""
+
+    @abstractmethod
+    def blocks(self) -> Blocks:
+        """Its paragraphs, tables and figures, in order."""
+
+    @classmethod
+    @abstractmethod
+    def methods_text(cls, sections: Sequence[Self]) -> str:
+        """A paragraph on this analysis in one run, which has a section for each target."""
+
+    def main_map(self) -> MainMap | None:
+        return None
+
+    @property
+    def learns_from_training_rows(self) -> bool:
+        """Whether something was fitted to some rows and assessed in others."""
+        return False
+
+    @property
+    def factor_rows(self) -> str:
+        """The rows that a factor model of the target was fitted to, as its tables give it."""
+        return "included rows"
+
+    @property
+    def refits_factor_in_folds(self) -> bool:
+        return False
+
+    # The figures that a result's plot methods return
+
+    def _no_figure(self, subject: str) -> UsageError:
+        return UsageError(f"The {self.result.analysis} result for {self.result.target!r} has no {subject} to plot.")
+
+    def performance_figure(self) -> Figure:
+        raise self._no_figure("performance")
+
+    def baselines_figure(self) -> Figure:
+        raise self._no_figure("baselines")
+
+    def predictions_figure(self) -> Figure:
+        raise self._no_figure("predictions")
+
+    def brain_figure(self) -> Figure:
+        main_map = self.main_map()
+        if main_map is None:
+            raise self._no_figure("map")
+        shown = main_map.shown
+        if not main_map.is_presentable:
+            shown = shown._replace(title=f"{shown.title} (no detectable signal: this may be noise)")
+        return brain_figure(self.result, [shown]).figure
+
+    def draw(self, subject: str) -> Figure:
+        """One of those figures, in the report's style."""
+        drawers = {
+            "performance": self.performance_figure,
+            "baselines": self.baselines_figure,
+            "predictions": self.predictions_figure,
+            "brain": self.brain_figure,
+        }
+        return style.styled(drawers[subject])
