@@ -10,7 +10,8 @@ import neuropvs
 from neuropvs.simulate import simulate_cohort
 
 output = Path(sys.argv[1])
-cohort = neuropvs.load_cohort(simulate_cohort(output / "cohort", 200, "nifti", signal_fraction=0.6, effects="smooth"))
+folder = simulate_cohort(output / "cohort", participants=200, format="nifti", signal_fraction=0.6, effects="smooth")
+cohort = neuropvs.load_cohort(folder)
 table = cohort.table
 
 result = neuropvs.cross_validate_pvs(
@@ -19,4 +20,6 @@ result = neuropvs.cross_validate_pvs(
 print(result.performance[["method", "r", "r2", "signal"]].to_string(index=False))
 
 final = result.targets["cognition"].final["pvsB"]
-print(*neuropvs.write_map(neuropvs.BrainMap(final.coef, cohort.space), output / "weights.nii.gz"))
+weights = neuropvs.BrainMap(final.coef, cohort.space)
+written_files = neuropvs.write_map(weights, output / "weights.nii.gz")
+print(*written_files)

@@ -46,7 +46,10 @@ class Factor:
     centre: float = 0.0
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        return (values if self.knots is None else bend(values, self.knots)) - self.centre
+        """The factor, from the covariate's numbers or from its level's 0s and 1s."""
+        if self.knots is not None:
+            values = bend(values, self.knots)
+        return values - self.centre
 
 
 Term = tuple[Factor, ...]
@@ -72,9 +75,9 @@ class CovariateBasis:
         """The terms in words, or "" if there are none."""
         bends = Counter(term[0].column for term in self.terms if len(term) == 1)
         products = Counter(f"{term[0].column} by {term[1].column}" for term in self.terms if len(term) == 2)
-        parts = [f"a natural spline of {column} ({count + 1} df)" for column, count in bends.items()]
-        parts += [f"{pair} ({count} df)" for pair, count in products.items()]
-        return ", ".join(parts)
+        phrases = [f"a natural spline of {column} ({count + 1} df)" for column, count in bends.items()]
+        phrases += [f"{pair} ({count} df)" for pair, count in products.items()]
+        return ", ".join(phrases)
 
 
 def covariate_basis(
@@ -101,21 +104,33 @@ def covariate_basis(
 
     families = label_codes(groups, n_rows)
     linear_fit = Adjustment(linear)
-    rows = pd.DataFrame(linear.columns).assign(site=linear.sites, family=families)
-    n_units = n_rows if groups is None else len(rows.drop_duplicates())
-    n_free = min(n_units, n_train or n_rows) - linear_fit.rank
+    n_distinct = n_rows if groups is None else _count_distinct_rows(linear, families)
+    n_free = min(n_distinct, n_train or n_rows) - linear_fit.rank
     variables = _Variables(covariate_table(covariates, n_rows), list(trainings or [np.arange(n_rows)]))
     # A held-out site's own slope could not be learnt.
     if sites is not None and trainings is None:
         variables.add_sites(str(getattr(sites, "name", None) or "site"), sites)
+    plan = _affordable_plan(variables, n_free)
+
     guard = _LeverageGuard(linear_fit, families)
-    columns = {term: term_values(term, variables.values_of) for term in variables.terms(_plan(variables, n_free))}
-    terms = tuple(term for term, column in columns.items() if guard.admits(column))
-    every_column = np.column_stack([linear.columns, *(columns[term] for term in terms)])
-    return CovariateBasis(DesignMatrix(every_column, linear.sites), terms)
+    term_columns = {}
+    for term in variables.terms(plan):
+        column = term_values(term, variables.values_of)
+        if guard.admits(column):
+            term_columns[term] = column
+    every_column = np.column_stack([linear.columns, *term_columns.values()])
+    return CovariateBasis(DesignMatrix(every_column, linear.sites), tuple(term_columns))
+
+
+def _count_distinct_rows(design: DesignMatrix, families: np.ndarray) -> int:
+    """The number of rows, where those of one family with the same covariates and site count as one."""
+    rows = pd.DataFrame(design.columns).assign(site=design.sites, family=families)
+    return len(rows.drop_duplicates())
 
 
 class _Plan(NamedTuple):
+    """Which kinds of term to add. The defaults add none."""
+
     spline_df: int = 1
     slopes_by_binary: bool = False
     continuous_pairs: bool = False
@@ -138,38 +153,44 @@ class _Variables:
             self._add(str(name), column, self.levels)
 
     def add_sites(self, name: str, sites: ArrayLike) -> None:
+        """Let slopes differ by site, unless the sites are too many for that ever to be affordable."""
         column = pd.Series(np.asarray(sites, dtype=object)).astype(str)
-        while any(taken == name for taken, _ in self._values):
+        taken_names = {taken_name for taken_name, _ in self._values}
+        while name in taken_names:
             name += " (site)"
-        if np.count_nonzero(column.value_counts() >= FEWEST_IN_A_LEVEL) <= MOST_COLUMNS:
+        n_common_sites = np.count_nonzero(column.value_counts() >= FEWEST_IN_A_LEVEL)
+        if n_common_sites <= MOST_COLUMNS:
             self._add(name, column, self.sites)
 
     def _add(self, name: str, column: pd.Series, levels: list[Factor]) -> None:
-        """If it has over two levels, they join `levels`."""
-        counts = column.value_counts(sort=False).sort_index().sort_values(ascending=False, kind="stable")
-        counts = counts[counts > 0]
-        common = counts.index[counts >= FEWEST_IN_A_LEVEL]
+        """Sort one covariate into its kind. If it has over two common levels, they join `levels`."""
+        counts = column.value_counts(sort=False).sort_index()
+        counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
+        common_values = counts.index[counts >= FEWEST_IN_A_LEVEL]
         if not pd.api.types.is_numeric_dtype(column):
-            kind = self.binary if len(common) == 2 else levels
-            kind += [self._factor(name, str(level), column == level) for level in common[1:]]
+            factors = self.binary if len(common_values) == 2 else levels
+            for level in common_values[1:]:  # the commonest is the baseline
+                factors.append(self._new_factor(name, str(level), column == level))
         elif len(counts) > 2:
-            self.continuous.append(self._factor(name, None, column))
-        elif len(common) == 2:
-            self.binary.append(self._factor(name, None, column))
+            self.continuous.append(self._new_factor(name, None, column))
+        elif len(common_values) == 2:
+            self.binary.append(self._new_factor(name, None, column))
 
-    def _factor(self, name: str, level: str | None, column: pd.Series) -> Factor:
-        values = self._values[name, level] = column.to_numpy(dtype=float)
+    def _new_factor(self, name: str, level: str | None, column: pd.Series) -> Factor:
+        """A centred factor, whose values are kept for `values_of`."""
+        values = column.to_numpy(dtype=float)
+        self._values[name, level] = values
         return Factor(name, level, centre=float(values.mean()))
 
     def values_of(self, factor: Factor) -> np.ndarray:
         return self._values[factor.column, factor.level]
 
     def terms(self, plan: _Plan) -> list[Term]:
-        bends = [
-            replace(factor, knots=knots, centre=0.0)
-            for factor in self.continuous
-            for knots in choose_bends(self.values_of(factor), plan.spline_df, self.trainings)
-        ]
+        """Every term that the plan asks for, in the order in which the guard should see them."""
+        bends = []
+        for factor in self.continuous:
+            for knots in choose_bends(self.values_of(factor), plan.spline_df, self.trainings):
+                bends.append(replace(factor, knots=knots, centre=0.0))
         terms: list[Term] = [(factor,) for factor in bends]
         if plan.slopes_by_binary:
             terms += product(self.continuous, self.binary)
@@ -185,14 +206,15 @@ class _Variables:
         return terms
 
 
-def _plan(variables: _Variables, n_free: int) -> _Plan:
+def _affordable_plan(variables: _Variables, n_free: int) -> _Plan:
     """Take each upgrade that the rows can pay for, the most useful first, and for all covariates or for none."""
     plan = _Plan(spline_df=2)
     if len(variables.terms(plan)) > n_free / ROWS_PER_FIRST_BEND:
         return _Plan()
 
     def if_affordable(richer: _Plan, rows_per_column: int) -> _Plan:
-        return richer if len(variables.terms(richer)) <= min(n_free / rows_per_column, MOST_COLUMNS) else plan
+        most_terms = min(n_free / rows_per_column, MOST_COLUMNS)
+        return richer if len(variables.terms(richer)) <= most_terms else plan
 
     plan = if_affordable(plan._replace(slopes_by_binary=True), ROWS_PER_PRODUCT)
     plan = if_affordable(plan._replace(continuous_pairs=True), ROWS_PER_PRODUCT)
@@ -215,27 +237,29 @@ class _LeverageGuard:
 
     def __init__(self, linear_fit: Adjustment, families: np.ndarray) -> None:
         n_rows = len(families)
-        family_means = family_membership(families) * np.bincount(families)[families] ** -0.5
-        self._units = sparse.vstack([sparse.eye_array(n_rows), family_means], format="csr")
+        # A unit is a row, or a family's rows together. Each is a vector of unit length over the rows.
+        family_units = family_membership(families) * np.bincount(families)[families] ** -0.5
+        self._units = sparse.vstack([sparse.eye_array(n_rows), family_units], format="csr")
         self._linear_fit = linear_fit
-        self._added = np.empty((n_rows, 0))
-        sites = linear_fit.design.sites
-        site_directions = family_membership(sites).T * linear_fit.site_sizes**-0.5
+        self._admitted_directions = np.empty((n_rows, 0))
+
+        site_directions = family_membership(linear_fit.design.sites).T * linear_fit.site_sizes**-0.5
         self._leverage = (self._units @ site_directions).power(2).sum(axis=1)
         self._leverage += ((self._units @ linear_fit.directions) ** 2).sum(axis=1)
-        self._limit = 1 - (1 - self._leverage) / MOST_INFLATION + 1e-9
+        # A held-out unit's residual has a variance of 1 / (1 - leverage).
+        self._leverage_limit = 1 - (1 - self._leverage) / MOST_INFLATION + 1e-9
 
     def admits(self, column: np.ndarray) -> bool:
         """Whether to add the column. If so, it counts against the later ones."""
-        new = self._linear_fit.residual(column)
-        new -= self._added @ (self._added.T @ new)
-        length = np.linalg.norm(new)
+        remainder = self._linear_fit.residual(column)
+        remainder -= self._admitted_directions @ (self._admitted_directions.T @ remainder)
+        length = np.linalg.norm(remainder)
         if length <= LEAST_NEW * np.linalg.norm(column - column.mean()):
             return False
-        direction = new / length
+        direction = remainder / length
         leverage = self._leverage + (self._units @ direction) ** 2
-        if (leverage > self._limit).any():
+        if (leverage > self._leverage_limit).any():
             return False
-        self._added = np.column_stack([self._added, direction])
+        self._admitted_directions = np.column_stack([self._admitted_directions, direction])
         self._leverage = leverage
         return True

@@ -31,12 +31,13 @@ def _is_complex(values: np.ndarray | pd.Series | pd.DataFrame) -> bool:
 
 
 def _disagree(first: pd.Index, second: pd.Index) -> bool:
+    """Whether two indexes seem to label the same rows in different orders."""
     if len(first) != len(second) or first.equals(second):
         return False
-    shared = first.to_flat_index().isin(second.to_flat_index())
+    is_shared = first.to_flat_index().isin(second.to_flat_index())
     # Labels that only count the rows may have been reset after some were dropped. A shuffle keeps every one of them.
     counts_rows = any(index.equals(pd.RangeIndex(len(index))) for index in (first, second))
-    return bool(shared.all() if counts_rows else shared.any())
+    return bool(is_shared.all() if counts_rows else is_shared.any())
 
 
 def for_pandas(values: ArrayLike) -> ArrayLike:

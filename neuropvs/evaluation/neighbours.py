@@ -1,12 +1,14 @@
 """Which features touch, as every statistic takes it."""
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy import sparse
 
 from neuropvs.errors import DataError
 
 # (n_features, n_features), not zero where two features are neighbours
-Adjacency = sparse.sparray | sparse.spmatrix | np.ndarray
+Adjacency: TypeAlias = sparse.sparray | sparse.spmatrix | np.ndarray
 
 
 def edges_of(adjacency: Adjacency, n_features: int) -> sparse.csr_array:

@@ -29,16 +29,20 @@ def choose_bends(values: np.ndarray, df: int, trainings: list[np.ndarray]) -> li
     limits = np.array([np.quantile(values[rows], [tail, 1 - tail]) for rows in trainings])
     low = limits[:, 0].max()
     high = limits[:, 1].min()
-    distinct, counts = np.unique(values, return_counts=True)
-    df = min(df, len(distinct) - 1)
+    distinct_values, counts = np.unique(values, return_counts=True)
+    df = min(df, len(distinct_values) - 1)
     if df < 2 or high <= low:
         return []
 
-    places = np.concatenate([[low], distinct[(distinct > low) & (distinct < high)], [high]])
-    ranks = np.interp(places, distinct, np.cumsum(counts) - counts / 2)
-    by_rank = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
-    by_value = (places - low) / (high - low)
-    knots = np.interp(np.linspace(0, 1, df + 1), (by_rank + by_value) / 2, places)
+    is_inside = (distinct_values > low) & (distinct_values < high)
+    grid = np.concatenate([[low], distinct_values[is_inside], [high]])
+    midranks = np.cumsum(counts) - counts / 2
+    ranks = np.interp(grid, distinct_values, midranks)
+    progress_by_rank = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
+    progress_by_value = (grid - low) / (high - low)
+    progress = (progress_by_rank + progress_by_value) / 2
+    knots = np.interp(np.linspace(0, 1, df + 1), progress, grid)
+
     # Knots are saved with a model, so they are rounded to a step that makes none a participant's exact value.
     step = 10 ** np.floor(np.log10((high - low) / 100))
     rounded = np.unique(np.round(knots / step) * step).tolist()

@@ -62,8 +62,9 @@ class AutoSolver:
 
     @cached_property
     def resolutions(self) -> Resolutions:
+        """The pooled features, standardised in the folds of Z."""
         fine = self.Z
-        pooled = []
+        pooled: list[Standardised] = []
         patches = []
         for scale in self.pooling.scales:
             standardised = Standardised(scale.matrix, self.Z.adjustments)

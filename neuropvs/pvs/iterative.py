@@ -4,9 +4,13 @@ One sketch of each fold's K = ZZ' gives both the preconditioner and trace(K²). 
 leading directions, where it is exact, and along random ones, which give an unbiased estimate of the rest.
 """
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 
 from neuropvs.errors import DataError
+from neuropvs.evaluation.blocks import Operator
 from neuropvs.evaluation.covariates import Adjustment, DesignMatrix
 from neuropvs.pvs.standardised import Standardised
 
@@ -15,126 +19,187 @@ N_PROBES = 96
 POWER_STEPS = 2
 MAX_ITERATIONS = 2000
 TOLERANCE = {np.dtype(np.float32): 2e-5, np.dtype(np.float64): 1e-9}
+# A direction with a smaller squared length than this, beside the others, is only rounding.
+NEGLIGIBLE = 1e-8
 
 
-def _orthonormaliser(vectors: np.ndarray) -> np.ndarray:
-    """T such that `vectors @ T` is an orthonormal basis of their span."""
-    values, directions = np.linalg.eigh(vectors.T @ vectors)
-    kept = values > 1e-8 * values.max(initial=0)
-    return directions[:, kept] / np.sqrt(values[kept])
+class _LeadingSpectrum(NamedTuple):
+    """One fold's K within the span of the leading directions."""
 
-
-def _leading_directions(Z: Standardised, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Rough leading eigenvectors of the widest fold's K. They speed the solver and do not bias its result."""
-    fold = int(Z.n_train.argmax())
-    directions = Z.adjustments[fold].residual(rng.standard_normal((Z.n_rows, count))) * Z.in_train[fold][:, None]
-    for _ in range(POWER_STEPS):
-        directions = np.linalg.qr(Z.gram_times(directions.T, np.full(count, fold)).T)[0]
-        # Where K's rank is below `count`, QR makes up directions that need not be residuals.
-        directions = Z.adjustments[fold].residual(directions) * Z.in_train[fold][:, None]
-    return directions
-
-
-def _sketches(Z: Standardised, directions: np.ndarray) -> list[np.ndarray]:
-    """M_f' K_f M_f for every fold, with M_f the fold's residuals of `directions`, for the price of one product."""
-    order = np.argsort(Z.cells, kind="stable")
-    bounds = np.searchsorted(Z.cells[order], np.arange(Z.cell_in_fold.shape[1] + 1))
-    # Orthonormal, so that neither a covariate's units nor its likeness to another swamps the float32 sums.
-    design = DesignMatrix(Adjustment(Z.design).directions, Z.design.sites)
-    site_columns = np.equal.outer(design.sites, np.arange(design.sites.max() + 1))
-    columns = np.hstack([directions, design.columns, site_columns], dtype=Z.dtype)[order]
-    cell_in_fold = Z.cell_in_fold.astype(Z.dtype)
-    fits = []
-    for adjustment in Z.adjustments:
-        intercepts, slopes = Adjustment(design, adjustment.train).coefficients(directions)
-        fits.append(np.vstack([slopes, intercepts], dtype=Z.dtype))
-
-    def part(span: slice, block: np.ndarray) -> np.ndarray:
-        cells = map(slice, bounds[:-1], bounds[1:])
-        by_cell = np.array([(columns[rows].T @ block[order[rows]]).T for rows in cells])
-        by_fold = np.tensordot(cell_in_fold, by_cell, axes=1)
-        with_directions, with_design = np.split(by_fold, [directions.shape[1]], axis=2)
-        products = with_directions - with_design @ np.array(fits)
-        products *= Z.inverse_scale[:, span, None]
-        return np.array([of_fold.T @ of_fold for of_fold in products])
-
-    return list(Z.summed(part, products_only=True))
-
-
-def _trace_squared(sketch: np.ndarray, n_leading: int, dimension: int, trace: float) -> float:
-    """trace(K²), from K in an orthonormal basis of `n_leading` chosen directions and then random ones."""
-    leading, cross, probed = (
-        sketch[:n_leading, :n_leading],
-        sketch[:n_leading, n_leading:],
-        sketch[n_leading:, n_leading:],
-    )
-    rest, probes = dimension - n_leading, len(probed)
-    if rest <= probes:
-        return float((sketch**2).sum())
-    level = (trace - np.trace(leading)) / rest
-    # The share of a traceless matrix's squared norm that a random subspace is expected to see.
-    seen = 2 * probes / (rest * (rest + 2)) + probes * (probes - 1) / ((rest - 1) * (rest + 2))
-    spread = ((probed - level * np.eye(probes)) ** 2).sum() / seen
-    return float((leading**2).sum() + 2 * rest / probes * (cross**2).sum() + spread + rest * level**2)
+    eigenvalues: np.ndarray  # (rank,), ascending
+    eigenvectors: np.ndarray  # (n_rows, rank)
 
 
 class IterativeSolver:
-    """Z'(ZZ' + penalty I)^-1 y."""
+    """Z'(ZZ' + penalty I)^-1 y, for many rows and features. See `scores.Solver`."""
 
     def __init__(self, Z: Standardised) -> None:
         self.Z = Z
+        n_leading = N_LEADING
+        n_probes = N_PROBES
+        if Z.n_folds == 1:
+            # A single fit has no folds to pay for, so it affords a closer look.
+            n_leading *= 2
+            n_probes *= 3
+        n_leading = min(n_leading, Z.n_rows)
         rng = np.random.default_rng(0)
-        # A single fit has no folds to pay for, so it affords a closer look.
-        count, n_probes = (N_LEADING, N_PROBES) if Z.n_folds > 1 else (2 * N_LEADING, 3 * N_PROBES)
-        count = min(count, Z.n_rows)
         probes = rng.standard_normal((Z.n_rows, n_probes)) / np.sqrt(Z.n_rows)
-        directions = np.hstack([_leading_directions(Z, count, rng), probes])
+        directions = np.hstack([_leading_directions(Z, n_leading, rng), probes])
+
         self.trace_squared = np.empty(Z.n_folds)
         self._spectra = []
         for fold, sketch in enumerate(_sketches(Z, directions)):
-            own = Z.adjustments[fold].residual(directions) * Z.in_train[fold][:, None]
-            overlap, identity = own.T @ own, np.eye(own.shape[1])
-            leading = identity[:, :count] @ _orthonormaliser(own[:, :count])
-            others = (identity - leading @ leading.T @ overlap)[:, count:]
-            values, axes = np.linalg.eigh(others.T @ overlap @ others)
-            basis = np.hstack([leading, others @ axes[:, values > 1e-8] / np.sqrt(values[values > 1e-8])])
-            sketch, rank = basis.T @ sketch @ basis, leading.shape[1]
-            trace = float(Z.n_train[fold] * Z.n_varying[fold])
-            self.trace_squared[fold] = _trace_squared(sketch, rank, Z.degrees_of_freedom[fold], trace)
-            values, axes = np.linalg.eigh(sketch[:rank, :rank])
-            self._spectra.append((np.maximum(values, 0), own @ (leading @ axes)))
-
-    def _precondition(self, vectors: np.ndarray, folds: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-        """Bring each leading eigenvalue down to the smallest of them."""
-        result = vectors.copy()
-        for fold in np.unique(folds):
-            values, basis = self._spectra[fold]
-            own = folds == fold
-            shrink = (values[0] + penalties[own, None]) / (values + penalties[own, None]) - 1
-            result[own] += (vectors[own] @ basis * shrink) @ basis.T
-        return result
+            fold_directions = _training_residual(Z.adjustments[fold], directions)
+            to_leading, to_probes = _orthonormalising_maps(fold_directions, n_leading)
+            to_basis = np.hstack([to_leading, to_probes])
+            in_basis = to_basis.T @ sketch @ to_basis
+            rank = to_leading.shape[1]
+            self.trace_squared[fold] = _trace_squared(
+                in_basis,
+                n_leading=rank,
+                dimension=Z.degrees_of_freedom[fold],
+                trace=float(Z.n_train[fold] * Z.n_varying[fold]),
+            )
+            eigenvalues, rotation = np.linalg.eigh(in_basis[:rank, :rank])
+            eigenvectors = fold_directions @ (to_leading @ rotation)
+            self._spectra.append(_LeadingSpectrum(np.maximum(eigenvalues, 0), eigenvectors))
 
     def weights(self, targets: np.ndarray, products: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-        Z = self.Z
-        y, penalty = targets.reshape(-1, Z.n_rows), penalties.ravel()
-        folds = np.tile(np.arange(Z.n_folds), len(targets))
-        duals, residuals, steps, previous = np.zeros_like(y), y.copy(), np.zeros_like(y), np.ones(len(y))
+        folds = np.tile(np.arange(self.Z.n_folds), len(targets))
+        duals = self._conjugate_gradients(targets.reshape(-1, self.Z.n_rows), folds, penalties.ravel())
+        return self.Z.to_features(duals.reshape(targets.shape))
+
+    def _conjugate_gradients(self, y: np.ndarray, folds: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """Solve (K + penalty I) duals = y for each row of `y`, which has its own fold and penalty."""
+        duals = np.zeros_like(y)
+        residuals = y.copy()
+        directions = np.zeros_like(y)
+        previous_energy = np.ones(len(y))
         # Each system stops by itself, so no fold's result depends on another fold's rows.
         active = np.flatnonzero(y.any(axis=1))
         for _ in range(MAX_ITERATIONS):
             if len(active) == 0:
-                return Z.to_features(duals.reshape(targets.shape))
-            residual, shift = residuals[active], penalty[active, None]
-            preconditioned = self._precondition(residual, folds[active], penalty[active])
+                return duals
+            penalty = penalties[active, None]
+            residual = residuals[active]
+            preconditioned = self._precondition(residual, folds[active], penalties[active])
             energy = (residual * preconditioned).sum(axis=1)
-            steps[active] = step = preconditioned + (energy / previous[active])[:, None] * steps[active]
-            image = Z.gram_times(step, folds[active]) + shift * step
-            length = (energy / (step * image).sum(axis=1))[:, None]
-            duals[active] += length * step
-            residuals[active] = residual = residual - length * image
-            previous[active] = energy
-            fitted = np.linalg.norm(y[active] - shift * duals[active], axis=1)
+            momentum = energy / previous_energy[active]
+            direction = preconditioned + momentum[:, None] * directions[active]
+
+            image = self.Z.gram_times(direction, folds[active]) + penalty * direction
+            step_length = energy / (direction * image).sum(axis=1)
+            duals[active] += step_length[:, None] * direction
+            residual = residual - step_length[:, None] * image
+            residuals[active] = residual
+            directions[active] = direction
+            previous_energy[active] = energy
+
             # Judged against the fit, which under a strong penalty is far smaller than the target.
-            goal = TOLERANCE[Z.dtype] * np.maximum(fitted, 1e-4 * np.linalg.norm(y[active], axis=1))
+            fit_length = np.linalg.norm(y[active] - penalty * duals[active], axis=1)
+            target_length = np.linalg.norm(y[active], axis=1)
+            goal = TOLERANCE[self.Z.dtype] * np.maximum(fit_length, 1e-4 * target_length)
             active = active[np.linalg.norm(residual, axis=1) > goal]
         raise DataError(f"PVS-B did not converge in {MAX_ITERATIONS} iterations. Check the maps for extreme values.")
+
+    def _precondition(self, vectors: np.ndarray, folds: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """Bring each leading eigenvalue down to the smallest of them."""
+        preconditioned = vectors.copy()
+        for fold in np.unique(folds):
+            eigenvalues, eigenvectors = self._spectra[fold]
+            in_fold = folds == fold
+            penalty = penalties[in_fold, None]
+            change = (eigenvalues[0] + penalty) / (eigenvalues + penalty) - 1
+            preconditioned[in_fold] += (vectors[in_fold] @ eigenvectors * change) @ eigenvectors.T
+        return preconditioned
+
+
+def _training_residual(adjustment: Adjustment, columns: np.ndarray) -> np.ndarray:
+    """What the covariates leave of (n_rows, k) `columns`, and 0 at held-out rows."""
+    return adjustment.residual(columns) * adjustment.in_train[:, None]
+
+
+def _leading_directions(Z: Standardised, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rough leading eigenvectors of the largest fold's K. They speed the solver and do not bias its result."""
+    fold = int(Z.n_train.argmax())
+    adjustment = Z.adjustments[fold]
+    directions = _training_residual(adjustment, rng.standard_normal((Z.n_rows, count)))
+    for _ in range(POWER_STEPS):
+        images = Z.gram_times(directions.T, np.full(count, fold)).T
+        # Where K's rank is below `count`, QR makes up directions that need not be residuals.
+        directions = _training_residual(adjustment, np.linalg.qr(images).Q)
+    return directions
+
+
+def _sketches(Z: Standardised, directions: np.ndarray) -> np.ndarray:
+    """(n_folds, k, k): M_f' K_f M_f, with M_f fold f's residuals of the k `directions`, for the price of one product.
+
+    M_f is the directions less the design times its coefficients. So X'M_f follows from the products of X with
+    both, which are made once for each cell of rows.
+    """
+    # Orthonormal, so that neither a covariate's units nor its likeness to another swamps the float32 sums.
+    design = DesignMatrix(Adjustment(Z.design).directions, Z.design.sites)
+    fold_coefficients = []
+    for adjustment in Z.adjustments:
+        intercepts, slopes = Adjustment(design, adjustment.train).coefficients(directions)
+        fold_coefficients.append(np.vstack([slopes, intercepts]))
+    coefficients = np.array(fold_coefficients, dtype=Z.dtype)
+
+    cell_in_fold = Z.cell_in_fold.astype(Z.dtype)
+    rows_by_cell = np.argsort(Z.cells, kind="stable")
+    cell_starts = np.searchsorted(Z.cells[rows_by_cell], np.arange(cell_in_fold.shape[1] + 1))
+    cells = [slice(start, stop) for start, stop in pairwise(cell_starts)]
+    site_columns = np.equal.outer(design.sites, np.arange(design.sites.max() + 1))
+    columns = np.hstack([directions, design.columns, site_columns], dtype=Z.dtype)[rows_by_cell]
+
+    def block_sketches(span: slice, block: Operator) -> np.ndarray:
+        cell_products = np.array([(columns[cell].T @ block[rows_by_cell[cell]]).T for cell in cells])
+        fold_products = np.tensordot(cell_in_fold, cell_products, axes=1)
+        with_directions, with_design = np.split(fold_products, [directions.shape[1]], axis=2)
+        with_residuals = with_directions - with_design @ coefficients
+        with_residuals *= Z.inverse_scale[:, span, None]
+        return np.array([products.T @ products for products in with_residuals])
+
+    return Z.summed(block_sketches, products_only=True)
+
+
+def _orthonormalising_maps(directions: np.ndarray, n_leading: int) -> tuple[np.ndarray, np.ndarray]:
+    """Matrices that turn `directions` into orthonormal bases: of the first `n_leading`, and of what the rest add."""
+    overlap = directions.T @ directions
+    identity = np.eye(len(overlap))
+
+    leading = directions[:, :n_leading]
+    squared_lengths, axes = np.linalg.eigh(leading.T @ leading)
+    kept = squared_lengths > NEGLIGIBLE * squared_lengths.max(initial=0)
+    to_leading = identity[:, :n_leading] @ (axes[:, kept] / np.sqrt(squared_lengths[kept]))
+
+    # The probes were drawn at about unit length.
+    to_remainders = (identity - to_leading @ to_leading.T @ overlap)[:, n_leading:]
+    squared_lengths, axes = np.linalg.eigh(to_remainders.T @ overlap @ to_remainders)
+    kept = squared_lengths > NEGLIGIBLE
+    to_probes = to_remainders @ axes[:, kept] / np.sqrt(squared_lengths[kept])
+    return to_leading, to_probes
+
+
+def _trace_squared(sketch: np.ndarray, *, n_leading: int, dimension: int, trace: float) -> float:
+    """trace(K²), from K in an orthonormal basis of `n_leading` chosen directions and then random ones.
+
+    K acts on a space of this `dimension`, and its own `trace` is known.
+    """
+    leading = sketch[:n_leading, :n_leading]
+    cross = sketch[:n_leading, n_leading:]
+    probed = sketch[n_leading:, n_leading:]
+    n_other = dimension - n_leading
+    n_probes = len(probed)
+    if n_other <= n_probes:
+        return float((sketch**2).sum())
+
+    cross_squares = 2 * n_other / n_probes * (cross**2).sum()
+    # Outside the leading directions, K is its mean eigenvalue times I, plus a matrix without trace.
+    mean_eigenvalue = (trace - np.trace(leading)) / n_other
+    traceless = probed - mean_eigenvalue * np.eye(n_probes)
+    # The share of a traceless matrix's squared norm that a random subspace is expected to see.
+    seen_on_diagonal = 2 * n_probes / (n_other * (n_other + 2))
+    seen_off_diagonal = n_probes * (n_probes - 1) / ((n_other - 1) * (n_other + 2))
+    traceless_squares = (traceless**2).sum() / (seen_on_diagonal + seen_off_diagonal)
+    return float((leading**2).sum() + cross_squares + traceless_squares + n_other * mean_eigenvalue**2)

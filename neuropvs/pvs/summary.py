@@ -1,8 +1,8 @@
 """Summary statistics: each feature's correlation with a target, from data, from a t or z map, or from several."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,54 +19,280 @@ from neuropvs.pvs.standardised import Standardised
 MOST_PARTICIPANTS = 10**9
 FAR_TAIL = 30  # p underflows near z = 38
 SAME_UNITS = 3  # SDs within this factor of each other are taken to be in one unit
+FEWEST_OF_EACH_SIGN = 20  # with fewer, a gap around 0 need not mean that the map was thresholded
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """One target's association with every feature. SDs have divisor N and are of what the covariates leave."""
+    """One target's association with every feature.
 
-    correlations: np.ndarray  # (n_features,), b_U; NaN where absent or constant
+    It comes from `summarise`, `Summary.from_t`, `Summary.from_z` or `meta_analyse`. SDs have the divisor N, and are of
+    what the covariates leave.
+
+    Attributes
+    ----------
+    correlations : ndarray of shape (n_features,)
+        Each feature's correlation with the target, b_U. NaN where the feature is absent or constant.
+    n : int
+        The number of participants, N.
+    df : int
+        N less the intercept and the covariate columns.
+    sd : ndarray of shape (n_features,) or None
+        The features' SDs: 0 where constant, and NaN where absent.
+    target_sd, target_mean : float or None
+        With these, a score comes out in the target's units.
+    counts : ndarray of shape (n_features,) or None
+        The N behind each correlation, where that is not always `n`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neuropvs.pvs.summary import Summary
+    >>> Summary(np.array([0.1, -0.05, np.nan]), n=500, df=499).df
+    499
+    """
+
+    correlations: np.ndarray
     n: int
-    df: int  # N less the intercept and the covariate columns
-    sd: np.ndarray | None = None  # (n_features,), 0 where constant, NaN where absent
+    df: int
+    sd: np.ndarray | None = None
     target_sd: float | None = None
     target_mean: float | None = None
-    counts: np.ndarray | None = None  # (n_features,), the N behind each correlation, where that is not always `n`
+    counts: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        r = self.correlations
-        if r.ndim != 1 or any(part is not None and part.shape != r.shape for part in (self.sd, self.counts)):
-            raise DataError(f"A summary holds one value per feature in each array, but its shape is {r.shape}.")
+        shape = self.correlations.shape
+        other_shapes = {values.shape for values in (self.sd, self.counts) if values is not None}
+        if len(shape) != 1 or other_shapes - {shape}:
+            raise DataError(f"A summary holds one value per feature in each array, but its shape is {shape}.")
         _check_size(self.n, self.df)
-        if not np.nan_to_num(r).any():
+        if not np.nan_to_num(self.correlations).any():
             raise DataError("The summary holds no statistic: every feature is absent or 0.")
-        if self.sd is not None and not (self.sd[np.isfinite(r)] > 0).all():
+        if self.sd is not None and not (self.sd[np.isfinite(self.correlations)] > 0).all():
             raise DataError("Each feature with a correlation needs an SD above 0. Mark absent features with NaN.")
-        if np.nanmax(np.abs(r)) > 1:
+        if np.nanmax(np.abs(self.correlations)) > 1:
             raise DataError("Correlations must lie between -1 and 1. For a t or z map use Summary.from_t or from_z.")
         if self.target_sd is not None and not 0 < self.target_sd < np.inf:
             raise DataError(f"The target's SD must be a positive number, not {self.target_sd}.")
 
     @classmethod
-    def from_t(cls, t: Any, n: int, n_covariates: int = 0) -> Self:
-        """From t statistics of `n` people. `n_covariates` leaves out the intercept. NaN and 0 mean absent."""
-        t, df = _statistics(t, n, n_covariates)
-        return cls(t / np.hypot(t, np.sqrt(df - 1)), n, df)
+    def from_t(cls, t: ArrayLike, n: int, n_covariates: int = 0) -> Self:
+        """Turn another tool's t map into correlations.
+
+        Parameters
+        ----------
+        t : array of shape (n_features,)
+            The unthresholded t statistics of the target's slope. NaN and 0 mean that a feature is absent.
+        n : int
+            The number of participants.
+        n_covariates : int, default 0
+            The number of columns in the model, besides the target and the intercept.
+
+        Returns
+        -------
+        Summary
+            It has no SDs, so a score fitted to it is in SDs of the target.
+
+        Examples
+        --------
+        >>> from neuropvs.pvs.summary import Summary
+        >>> Summary.from_t([2.0, -1.0, 0.0], n=100, n_covariates=2).correlations.round(2)
+        array([ 0.2, -0.1,  nan])
+        """
+        df = _degrees_of_freedom(n, n_covariates)
+        statistics = _checked_statistics(t)
+        return cls(statistics / np.hypot(statistics, np.sqrt(df - 1)), n, df)
 
     @classmethod
-    def from_z(cls, z: Any, n: int, n_covariates: int = 0) -> Self:
-        """As `from_t`, from the normal deviates that have the t statistics' p-values."""
-        z, df = _statistics(z, n, n_covariates)
-        # Under no signal, r² follows Beta(1/2, a).
-        a, far = (df - 1) / 2, np.abs(z) > FAR_TAIL
-        log_p = np.log(2) + special.log_ndtr(-np.abs(z))
-        squared = np.ones(len(z))
-        squared[~far] = special.betainccinv(0.5, a, np.minimum(np.exp(log_p[~far]), 1))
-        # Out there p = (1 - r²)^a / (a B(a, 1/2) |r|), and each step towards r² gains three digits.
-        for _ in range(3):
-            log_rest = log_p[far] + np.log(a) + special.betaln(a, 0.5) + np.log(squared[far]) / 2
-            squared[far] = -np.expm1(log_rest / a)
-        return cls(np.sign(z) * np.sqrt(squared), n, df)
+    def from_z(cls, z: ArrayLike, n: int, n_covariates: int = 0) -> Self:
+        """Turn another tool's z map into correlations.
+
+        Parameters
+        ----------
+        z : array of shape (n_features,)
+            The unthresholded normal deviates that have the t statistics' p-values. NaN and 0 mean that a feature is
+            absent.
+        n : int
+            The number of participants.
+        n_covariates : int, default 0
+            The number of columns in the model, besides the target and the intercept.
+
+        Returns
+        -------
+        Summary
+            It has no SDs, so a score fitted to it is in SDs of the target.
+
+        Examples
+        --------
+        >>> from neuropvs.pvs.summary import Summary
+        >>> Summary.from_z([1.96, -1.0], n=100).correlations.round(3)
+        array([ 0.197, -0.101])
+        """
+        df = _degrees_of_freedom(n, n_covariates)
+        statistics = _checked_statistics(z)
+        return cls(np.sign(statistics) * np.sqrt(_r_squared_of_z(statistics, df)), n, df)
+
+
+def summarise(
+    X: ArrayLike | BlockMatrix,
+    y: ArrayLike,
+    covariates: ArrayLike | None = None,
+    sites: ArrayLike | None = None,
+    *,
+    groups: ArrayLike | None = None,
+    covariate_model: CovariateModel = "flexible",
+) -> Summary:
+    """Correlate each feature with a target, once the covariates and the sites' means are removed from both.
+
+    Parameters
+    ----------
+    X : array or block matrix of shape (n_rows, n_features)
+        The maps.
+    y : array of shape (n_rows,)
+        The target.
+    covariates : array or DataFrame of shape (n_rows, n_columns), optional
+        Text and categorical columns are categories.
+    sites : array of shape (n_rows,), optional
+        Each row's site.
+    groups : array of shape (n_rows,), optional
+        Each row's family. It bears only on which curves of the covariates the cohort can afford.
+    covariate_model : {"flexible", "linear"}, default "flexible"
+        "flexible" also removes as many curves and products of the covariates as the cohort's size allows.
+
+    Returns
+    -------
+    Summary
+        Its `df` counts every column that was removed, curves and products included.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neuropvs.pvs.summary import summarise
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 50))
+    >>> age = rng.uniform(20, 80, size=200)
+    >>> y = X[:, 7] + age / 10 + rng.normal(size=200)
+    >>> summary = summarise(X, y, covariates=age, covariate_model="linear")
+    >>> int(summary.correlations.argmax()), summary.df
+    (7, 198)
+    """
+    check_inputs(X=X, y=y, covariates=covariates, groups=groups, sites=sites)
+    matrix = as_blocks(X)
+    n_rows = matrix.shape[0]
+    name = str(getattr(y, "name", None) or "target")
+    target = column_target(name, y, n_rows).values(np.arange(n_rows))
+    adjustment = Adjustment(covariate_basis(covariates, n_rows, sites, covariate_model, groups=groups).matrix)
+    Z = Standardised(matrix, [adjustment])
+    check_varies_within_sites(f"The target {name!r}", target, sites)
+    check_residual(name, target, adjustment)
+
+    residual = adjustment.residual(target)
+    target_sd = float(residual.std())
+    sd = Z.sd[0]
+    (correlations,) = Z.to_features(residual[None] / (n_rows * target_sd))
+    correlations = correlations.astype(float).clip(-1, 1)
+    correlations[sd == 0] = np.nan
+    return Summary(
+        correlations,
+        n=n_rows,
+        df=adjustment.degrees_of_freedom,
+        sd=sd,
+        target_sd=target_sd,
+        target_mean=float(target.mean()),
+    )
+
+
+def meta_analyse(summaries: Iterable[Summary]) -> Summary:
+    """Combine the summaries of separate cohorts, each feature over the cohorts that have it.
+
+    When all hold SDs that agree within a factor of 3, this is exactly the pooled correlation with the cohort as a
+    covariate. Otherwise each cohort counts as standardised by itself, and the correlations are weighted by N.
+
+    Parameters
+    ----------
+    summaries : list of Summary
+        Of one target, on the same features in the same order. The cohorts must not share participants.
+
+    Returns
+    -------
+    Summary
+        It holds the features' SDs, and the target's, only if all the cohorts have them in one unit.
+
+    Examples
+    --------
+    >>> from neuropvs.pvs.summary import Summary, meta_analyse
+    >>> first = Summary.from_t([2.0, 1.0], n=100)
+    >>> second = Summary.from_t([3.0, float("nan")], n=300)
+    >>> pooled = meta_analyse([first, second])
+    >>> pooled.correlations.round(2), pooled.counts
+    (array([0.18, 0.1 ]), array([400, 100]))
+    """
+    summaries = list(summaries)
+    sizes = {len(summary.correlations) for summary in summaries}
+    if len(sizes) != 1:
+        raise DataError(f"Meta-analysis needs summaries on the same features, but their sizes are {sorted(sizes)}.")
+    if len({summary.correlations.tobytes() for summary in summaries}) < len(summaries):
+        raise DataError("The same summary was given twice, which would count its participants twice. Remove one.")
+    features_share_units = _in_one_unit([summary.sd for summary in summaries])
+    targets_share_units = _in_one_unit([summary.target_sd for summary in summaries])
+
+    (n_features,) = sizes
+    counts = np.zeros(n_features)
+    products = np.zeros(n_features)
+    feature_squares = np.zeros(n_features)
+    target_squares = np.zeros(n_features)
+    for summary in summaries:
+        sd = _pooling_sd(summary, features_share_units)
+        target_sd = summary.target_sd if targets_share_units and summary.target_sd else 1.0
+        n_measured = summary.n if summary.counts is None else summary.counts
+        count = np.isfinite(sd) * n_measured
+        counts += count
+        products += count * np.nan_to_num(summary.correlations * sd) * target_sd
+        feature_squares += count * np.nan_to_num(sd) ** 2
+        target_squares += count * target_sd**2
+
+    n = sum(summary.n for summary in summaries)
+    with np.errstate(invalid="ignore"):  # a feature that no cohort has becomes NaN
+        correlations = products / np.sqrt(feature_squares * target_squares)
+        pooled_sd = np.sqrt(feature_squares / counts)
+    is_evenly_covered = np.isin(counts, (0, n)).all()
+    pooled = Summary(
+        correlations.clip(-1, 1),
+        n=n,
+        df=sum(summary.df for summary in summaries),
+        sd=pooled_sd if features_share_units else None,
+        counts=None if is_evenly_covered else counts.astype(int),
+    )
+    return _with_pooled_target(pooled, summaries) if targets_share_units else pooled
+
+
+def _in_one_unit(sds: Sequence[np.ndarray | float | None]) -> bool:
+    """Whether every cohort has its SDs, and their typical sizes agree."""
+    typical_sds = []
+    for sd in sds:
+        if sd is None:
+            return False
+        values = np.atleast_1d(sd)
+        typical_sds.append(np.median(values[values > 0]))
+    return bool(max(typical_sds) <= SAME_UNITS * min(typical_sds))
+
+
+def _pooling_sd(summary: Summary, in_own_units: bool) -> np.ndarray:
+    """The SD with which each feature enters the pool, and NaN where it was not measured."""
+    has_correlation = np.isfinite(summary.correlations)
+    if not in_own_units or summary.sd is None:
+        return np.where(has_correlation, 1.0, np.nan)
+    is_constant = summary.sd == 0
+    return np.where(has_correlation | is_constant, summary.sd, np.nan)
+
+
+def _with_pooled_target(pooled: Summary, summaries: list[Summary]) -> Summary:
+    """Add the target's SD within the cohorts and, if each has one, its mean."""
+    shares = np.array([summary.n / pooled.n for summary in summaries])
+    sds = np.array([summary.target_sd for summary in summaries], dtype=float)
+    means = np.array([summary.target_mean for summary in summaries], dtype=float)
+    mean = None if np.isnan(means).any() else float(shares @ means)
+    return replace(pooled, target_sd=float(np.sqrt(shares @ sds**2)), target_mean=mean)
 
 
 def _check_size(n: int, df: int) -> None:
@@ -79,101 +305,34 @@ def _check_size(n: int, df: int) -> None:
         )
 
 
-def _statistics(values: Any, n: int, n_covariates: int) -> tuple[np.ndarray, int]:
-    values = masked_as_nan(values).copy()
-    _check_size(n, df := n - 1 - n_covariates)
-    if values.ndim != 1 or np.isinf(values).any():
+def _degrees_of_freedom(n: int, n_covariates: int) -> int:
+    df = n - 1 - n_covariates
+    _check_size(n, df)
+    return df
+
+
+def _checked_statistics(values: ArrayLike) -> np.ndarray:
+    """A t or z map as floats, with NaN for absent features."""
+    statistics = masked_as_nan(values).copy()
+    if statistics.ndim != 1 or np.isinf(statistics).any():
         raise DataError("A t or z map must hold one finite number, or NaN, per feature. Use the t map if z overflowed.")
-    values[values == 0] = np.nan  # what other tools write outside their mask
-    if min((values > 0).sum(), (values < 0).sum()) >= 20 and np.nanmin(np.abs(values)) > 1.5:
+    statistics[statistics == 0] = np.nan  # what other tools write outside their mask
+    n_of_rarer_sign = min((statistics > 0).sum(), (statistics < 0).sum())
+    if n_of_rarer_sign >= FEWEST_OF_EACH_SIGN and np.nanmin(np.abs(statistics)) > 1.5:
         raise DataError("The map has no value between -1.5 and 1.5, so it was thresholded. Use the unthresholded map.")
-    return values, df
+    return statistics
 
 
-def summarise(
-    X: ArrayLike | BlockMatrix,
-    y: ArrayLike,
-    covariates: ArrayLike | None = None,
-    sites: ArrayLike | None = None,
-    *,
-    groups: ArrayLike | None = None,
-    covariate_model: CovariateModel = "flexible",
-) -> Summary:
-    """Correlate each feature with a target.
-
-    Parameters
-    ----------
-    X : array or block matrix of shape (n_rows, n_features)
-    y : array of shape (n_rows,)
-    covariates, sites, groups, covariate_model : optional
-        As in `cross_validate_pvs`. The covariates and sites are removed from both X and y.
-
-    Returns
-    -------
-    Summary
-        Its `df` counts every column that was removed, curves and products included.
-    """
-    check_inputs(X=X, y=y, covariates=covariates, groups=groups, sites=sites)
-    matrix = as_blocks(X)
-    n = matrix.shape[0]
-    everyone, name = np.arange(n), str(getattr(y, "name", None) or "target")
-    values = column_target(name, y, n).values(everyone)
-    Z = Standardised(matrix, [Adjustment(covariate_basis(covariates, n, sites, covariate_model, groups=groups).matrix)])
-    check_varies_within_sites(f"The target {name!r}", values, sites)
-    check_residual(name, values, Z.adjustments[0])
-    residual, (sd,) = Z.adjustments[0].residual(values), Z.sd
-    correlations = Z.to_features(residual[None] / (n * residual.std()))[0].astype(float).clip(-1, 1)
-    correlations[sd == 0] = np.nan
-    return Summary(correlations, n, int(Z.degrees_of_freedom[0]), sd, float(residual.std()), float(values.mean()))
-
-
-def _in_one_unit(sds: list[Any]) -> bool:
-    if any(sd is None for sd in sds):
-        return False
-    typical = [np.median(np.atleast_1d(sd)[np.atleast_1d(sd) > 0]) for sd in sds]
-    return bool(max(typical) <= SAME_UNITS * min(typical))
-
-
-def meta_analyse(summaries: Iterable[Summary]) -> Summary:
-    """Combine summaries of separate cohorts on the same features, each feature over the cohorts that have it.
-
-    With SDs in one unit, this is exactly the pooled correlation with the cohort as a covariate. Otherwise each
-    cohort counts as standardised by itself, and the result has no such SD.
-    """
-    summaries = list(summaries)
-    sizes = {len(summary.correlations) for summary in summaries}
-    if len(sizes) != 1:
-        raise DataError(f"Meta-analysis needs summaries on the same features, but their sizes are {sorted(sizes)}.")
-    if len({summary.correlations.tobytes() for summary in summaries}) < len(summaries):
-        raise DataError("The same summary was given twice, which would count its participants twice. Remove one.")
-    scaled_features = _in_one_unit([summary.sd for summary in summaries])
-    scaled_target = _in_one_unit([summary.target_sd for summary in summaries])
-
-    counts, products, feature_squares, target_squares = np.zeros((4, sizes.pop()))
-    for summary in summaries:
-        present = np.isfinite(summary.correlations)
-        sd = np.where(present, 1.0, np.nan)
-        if scaled_features and summary.sd is not None:
-            sd = np.where(present | (summary.sd == 0), summary.sd, np.nan)  # a constant feature was still measured
-        count = np.isfinite(sd) * (summary.n if summary.counts is None else summary.counts)
-        target_sd = (scaled_target and summary.target_sd) or 1.0
-        counts += count
-        products += count * np.nan_to_num(summary.correlations * sd) * target_sd
-        feature_squares += count * np.nan_to_num(sd) ** 2
-        target_squares += count * target_sd**2
-
-    n, df = sum(summary.n for summary in summaries), sum(summary.df for summary in summaries)
-    with np.errstate(invalid="ignore"):
-        pooled = Summary(
-            (products / np.sqrt(feature_squares * target_squares)).clip(-1, 1),
-            n,
-            df,
-            sd=np.sqrt(feature_squares / counts) if scaled_features else None,
-            counts=None if np.isin(counts, (0, n)).all() else counts.astype(int),
-        )
-    if not scaled_target:
-        return pooled
-    shares = np.array([summary.n / n for summary in summaries])
-    sds, means = np.array([(summary.target_sd, summary.target_mean) for summary in summaries], dtype=float).T
-    mean = None if np.isnan(means).any() else float(shares @ means)
-    return replace(pooled, target_sd=float(np.sqrt(shares @ sds**2)), target_mean=mean)
+def _r_squared_of_z(z: np.ndarray, df: int) -> np.ndarray:
+    """The squared correlations that have the two-sided p-values of `z`. Under no signal, r² follows Beta(1/2, a)."""
+    a = (df - 1) / 2
+    log_p = np.log(2) + special.log_ndtr(-np.abs(z))
+    is_far = np.abs(z) > FAR_TAIL
+    r_squared = np.ones(len(z))
+    p = np.minimum(np.exp(log_p[~is_far]), 1)
+    r_squared[~is_far] = special.betainccinv(0.5, a, p)
+    # In the far tail p = (1 - r²)^a / (a B(a, 1/2) |r|), and each step towards r² gains three digits.
+    for _ in range(3):
+        log_power = log_p[is_far] + np.log(a) + special.betaln(a, 0.5) + np.log(r_squared[is_far]) / 2
+        r_squared[is_far] = -np.expm1(log_power / a)
+    return r_squared
