@@ -1,12 +1,12 @@
 """How well do brain maps predict behaviour, and why?"""
 
 from importlib import import_module
-from typing import Any
 
 __version__ = "0.3.0"
 
 # Names load on first use, so that the command line does not wait for scikit-learn.
 _HOMES = {
+    "analyse": "workflows.analyse",
     "BrainMap": "brain",
     "Space": "brain",
     "read_map": "formats",
@@ -28,7 +28,7 @@ _HOMES = {
 __all__ = [*_HOMES, "explain"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "explain":
         return import_module("neuropvs.explain")
     if name in _HOMES:

@@ -1,17 +1,30 @@
-"""What tuning returns for every algorithm."""
+"""What fitting returns for every regional algorithm."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
+import numpy as np
 import pandas as pd
 
 Search = Literal["fast", "paper"]
 
 
+class Predictor(Protocol):
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """Shape (n_rows,), or (n_rows, n_models) for a method that is several models."""
+
+
 @dataclass(frozen=True)
 class Tuned:
-    """A model refitted on all training rows with the settings that had the lowest RMSE in tuning."""
+    """A model refitted on all training rows with the settings that had the lowest RMSE in tuning.
 
-    model: Any  # has predict(X)
-    settings: dict[str, float]  # under the paper's names
-    curve: pd.DataFrame  # a row per candidate: its settings, rmse and rmse_se
+    Attributes
+    ----------
+    model : Predictor
+    settings : mapping, under the paper's names
+    curve : DataFrame, with a row for each candidate: its settings, `rmse` and `rmse_se`
+    """
+
+    model: Predictor
+    settings: dict[str, float] = field(default_factory=dict)
+    curve: pd.DataFrame = field(default_factory=pd.DataFrame)

@@ -13,7 +13,8 @@ from neuropvs.cli.checks import check_no_empty_value, check_whole_numbers
 from neuropvs.cli.config import with_config
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.errors import UnknownLevelError
-from neuropvs.workflows.options import Design, Methods, Options, Running
+from neuropvs.workflows.applicability import check_options_apply
+from neuropvs.workflows.options import DesignOptions, Methods, Options, Running
 
 
 def _default_shown(default: object) -> object:
@@ -66,7 +67,7 @@ def analyse(
     level: str,
     /,
     *,
-    design: Annotated[Design, DESIGN] = Design(),
+    design: Annotated[DesignOptions, DESIGN] = DesignOptions(),
     selection: Annotated[Selection, MAPS] = Selection(),
     columns: Annotated[Columns, TABLES] = Columns(),
     methods: Annotated[Methods, METHODS] = Methods(),
@@ -93,7 +94,7 @@ def analyse(
         raise UnknownLevelError(f"The level is group or participant, not {level!r}.")
     level = LEVELS[level]
     options = Options(input, output, selection, columns, design, methods, running)
-    options.check_level(level)
+    check_options_apply(options, level)
     _limit_threads(running.n_jobs)
     from neuropvs.cli.display import display, show_results
 
@@ -105,7 +106,7 @@ def analyse(
             return
         from neuropvs.workflows.group import run_group
 
-        folders = run_group(options)
+        folders = [result.folder for result in run_group(options)]
     show_results(output, folders)
 
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from neuropvs.errors import UsageError
-from neuropvs.runtime.toml import read_toml
+from neuropvs.workflows.config import read_config
 
 
 def with_config(arguments: list[str]) -> list[str]:
@@ -16,23 +15,11 @@ def with_config(arguments: list[str]) -> list[str]:
 
     path = Path(words[words.index("--config") + 1])
     from_file = []
-    for option, value in _read_options(path).items():
+    for name, value in read_config(path).items():
+        option = "--" + name.replace("_", "-")
         if option not in words:
             from_file += _as_arguments(option, value)
     return [*arguments, *from_file]
-
-
-def _read_options(path: Path) -> dict[str, object]:
-    """The file's values by option, such as "--n-jobs". Its sections only group them."""
-    options = {}
-    for key, content in read_toml(path, 'target = ["age"]').items():
-        section = content if isinstance(content, dict) else {key: content}
-        for name, value in section.items():
-            option = "--" + name.lower().replace("_", "-")
-            if option in options:
-                raise UsageError(f"{path} sets one option twice.")
-            options[option] = value
-    return options
 
 
 def _as_arguments(option: str, value: object) -> list[str]:

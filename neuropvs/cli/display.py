@@ -77,7 +77,7 @@ def show_results(output: Path, folders: Sequence[Path]) -> None:
             say(heading + summary["finding"])
             continue
         performance = pd.read_csv(folder / "performance.tsv", sep="\t")
-        found = performance["method"][performance["signal"]]
+        found = performance["method"][performance["signal"].eq(True)]
         say(heading + (f"signal found by {', '.join(found)}." if len(found) else "no detectable signal."))
         _console().print(_performance_table(performance))
         if "covariates_r2" in performance:

@@ -8,13 +8,11 @@ import numpy as np
 
 from neuropvs.brain import Space, Surface
 from neuropvs.cohort.records import Entry, Record
-from neuropvs.cohort.single_maps import read_clean, read_own_map, split_space, values_in_layout
+from neuropvs.cohort.single_maps import read_clean, split_space, values_in_layout
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import DataError, NeuropvsError, listing
 from neuropvs.formats.background import cut_at_half, mask_levels, numbers_in, without_ripples
 from neuropvs.formats.nifti import Sides
-
-__all__ = ["PROBES", "Coding", "MaskKind", "Reader", "Step", "probes_among", "read_own_map"]
 
 PROBES = 7  # how many maps are read to learn what a cohort's are like
 GLANCE_STEP = 499  # between the vertices at which two hemispheres are first compared

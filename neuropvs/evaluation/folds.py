@@ -1,9 +1,11 @@
 """Splits that keep each family on one side."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from neuropvs.errors import DataError, UsageError
@@ -12,11 +14,13 @@ from neuropvs.runtime.kernels import kernel
 
 
 class Fold(NamedTuple):
+    """The numbers of the rows that train a model, and of those that test it."""
+
     train: np.ndarray
     test: np.ndarray
 
 
-def label_codes(labels: Any, n_rows: int, name: str = "groups") -> np.ndarray:
+def label_codes(labels: ArrayLike | Sequence[Hashable] | None, n_rows: int, name: str = "groups") -> np.ndarray:
     """Labels as 0, 1, 2... in order of appearance. A row without a label is alone in its group."""
     if labels is None:
         return np.arange(n_rows)
@@ -40,12 +44,15 @@ def _fill_lightest(sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     loads = weights / 2  # Starting at a half rounds to nearest.
     parts = np.empty(len(sizes), dtype=np.int64)
     for family in range(len(sizes)):
-        parts[family] = lightest = np.argmin(loads)
+        lightest = np.argmin(loads)
+        parts[family] = lightest
         loads[lightest] += sizes[family] * weights[lightest]
     return parts
 
 
-def _deal_families(n_rows: int, shares: np.ndarray, groups: Any, sites: Any, seed: int) -> np.ndarray:
+def _deal_families(
+    n_rows: int, shares: np.ndarray, groups: ArrayLike | None, sites: ArrayLike | None, seed: int
+) -> np.ndarray:
     """Each row's part. Site by site, large families first, a family joins the part furthest below its share."""
     families = label_codes(groups, n_rows)
     sizes = np.bincount(families)
@@ -54,16 +61,19 @@ def _deal_families(n_rows: int, shares: np.ndarray, groups: Any, sites: Any, see
             f"{len(shares)} folds need at least {len(shares)} unrelated participants or families, "
             f"but there are {len(sizes)}. Check the family column, or use fewer folds."
         )
-    home = np.zeros(len(sizes), dtype=int)
+    site_of_family = np.zeros(len(sizes), dtype=int)
     if sites is not None:
-        home[families] = label_codes(sites, n_rows, "sites")
-    order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes, home))
+        site_of_family[families] = label_codes(sites, n_rows, "sites")
+    luck = np.random.default_rng(seed).random(len(sizes))
+    order = np.lexsort((luck, -sizes, site_of_family))
     parts = np.empty(len(sizes), dtype=int)
     parts[order] = _fill_lightest(sizes[order], 1 / shares)
     return parts[families]
 
 
-def make_folds(n_rows: int, folds: int = 10, groups: Any = None, sites: Any = None, seed: int = 0) -> list[Fold]:
+def make_folds(
+    n_rows: int, folds: int = 10, groups: ArrayLike | None = None, sites: ArrayLike | None = None, seed: int = 0
+) -> list[Fold]:
     """Folds of near-equal size, each with its share of every site. No target is looked at."""
     if not isinstance(folds, int | np.integer) or folds < 2:
         raise UsageError("folds is their number, at least 2. To keep rows together, pass groups.")
@@ -72,14 +82,18 @@ def make_folds(n_rows: int, folds: int = 10, groups: Any = None, sites: Any = No
 
 
 def split_train_test(
-    n_rows: int, test_share: float = 0.25, groups: Any = None, sites: Any = None, seed: int = 0
+    n_rows: int,
+    test_share: float = 0.25,
+    groups: ArrayLike | None = None,
+    sites: ArrayLike | None = None,
+    seed: int = 0,
 ) -> Fold:
     """One split by family."""
     parts = _deal_families(n_rows, np.array([1 - test_share, test_share]), groups, sites, seed)
     return Fold(np.flatnonzero(parts == 0), np.flatnonzero(parts == 1))
 
 
-def site_folds(sites: Any, groups: Any = None) -> list[Fold]:
+def site_folds(sites: np.ndarray, groups: ArrayLike | None = None) -> list[Fold]:
     """Hold out each site in turn. Relatives of the held-out rows at other sites are left out of training too."""
     codes = label_codes(sites, len(sites), "sites")
     families = label_codes(groups, len(sites))

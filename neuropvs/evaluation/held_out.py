@@ -1,64 +1,84 @@
-"""Assessing fixed models on participants whom they never saw."""
+"""From every fold's fits to one held-out prediction for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
-import pandas as pd
 
-from neuropvs.evaluation.covariates import Adjustment
-from neuropvs.evaluation.performance import Assessment, Ranking, assess
-from neuropvs.evaluation.permutations import Exchangeability
-from neuropvs.evaluation.significance import ALPHA, TIE, studentised_products
-
-PERMUTATIONS = 999
-BATCH = 111
+from neuropvs.evaluation.dataset import Dataset
+from neuropvs.evaluation.fold_set import FoldSet, HeldOutMean
+from neuropvs.evaluation.learner import Final, FoldFits, Learner
+from neuropvs.evaluation.splits import Splits
+from neuropvs.evaluation.targets import Target
+from neuropvs.runtime.progress import track
 
 
-def _centred(values: np.ndarray) -> np.ndarray:
-    """Columns of which only rounding is left become exactly 0."""
-    centred = values - values.mean(axis=0)
-    return centred * (np.linalg.norm(centred, axis=0) > 1e-12 * np.abs(values).max(axis=0))
+@dataclass(frozen=True, eq=False)
+class HeldOut(Generic[Final]):
+    """One method's scores of one target, each row's being the mean over the folds that held it out.
 
-
-def assess_held_out(
-    observed: np.ndarray,
-    predictions: Mapping[str, np.ndarray],
-    labels: np.ndarray | None,
-    groups: np.ndarray | None,
-    sites: np.ndarray | None,
-    draws: int,
-    seed: int,
-    adjustment: Adjustment | None = None,
-    permutations: int | None = None,
-) -> Assessment:
-    """`assess`, and which methods found signal.
-
-    The models do not depend on these targets, so permuting the targets alone is a test of the whole procedure.
-    Each method is ranked among the permutations' best over all methods, which corrects for trying several.
-
-    adjustment : covariates fitted to these very rows; r, AUC and the test are for what they leave
-    permutations : by default, `PERMUTATIONS`; with 0, only an r that is clearly above zero is signal
+    Attributes
+    ----------
+    scores : array of shape (n_models, n_rows)
+        What the brain adds to the covariate fit, in the target's units.
+    standardised : array of shape (n_models, n_rows)
+        The same, with each fold's scores in SDs of its training scores.
+    first_repeat : FoldFits
+        It holds the final fit.
     """
-    remove = adjustment.residual if adjustment else _centred
-    target = remove(observed)
-    scores = {name: _centred(remove(_centred(np.column_stack([values])))) for name, values in predictions.items()}
-    assessment = assess(observed, predictions, Ranking(target, scores), labels, groups, draws, seed, sites)
 
-    models = {name: columns for name, columns in scores.items() if columns.size}
+    scores: np.ndarray
+    standardised: np.ndarray
+    first_repeat: FoldFits[Final]
+    n_repeats: int
 
-    def statistics(targets: np.ndarray) -> np.ndarray:
-        """Shape (n_methods, n_targets). A method of several models gets their median."""
-        by_method = [np.median(studentised_products(targets, columns), axis=1) for columns in models.values()]
-        return np.reshape(by_method, (len(models), len(targets)))
+    @property
+    def leading_fold_scores(self) -> np.ndarray:
+        """Shape (n_folds, n_rows): the first repeat's scores from the method's first model, or 0 if it has none."""
+        return self.first_repeat.scores[:1].sum(axis=0)
 
-    exchange = Exchangeability(len(observed), groups, sites)
-    rng = np.random.default_rng(seed)
-    best = np.empty(PERMUTATIONS if permutations is None else permutations)
-    for start in range(0, len(best), BATCH):
-        orders = exchange.draw(min(BATCH, len(best) - start), rng)
-        best[start : start + BATCH] = statistics(remove(target[orders].T).T).max(axis=0, initial=-np.inf)
-    rivals = (best >= statistics(target[None]) - TIE).sum(axis=1)
 
-    r = assessment.performance.set_index("method")["r"]
-    p = pd.Series((1 + rivals) / (1 + len(best)), list(models)).reindex(r.index).where(r.notna() & (len(best) > 0))
-    return assessment.with_claims(((p < ALPHA) & (r > 0)) | assessment.clearly_above_zero, p)
+class _Pool:
+    """Adds up one method's held-out scores of one target."""
+
+    def __init__(self, first_repeat: FoldSet) -> None:
+        self.scores = HeldOutMean(first_repeat)
+        self.standardised = HeldOutMean(first_repeat)
+
+    def add(self, folds: FoldSet, scores: np.ndarray) -> None:
+        # The models of a mass-univariate method are other regions in other folds. Their mean would be a model of many.
+        once_only = len(scores) != 1
+        self.scores.add(folds, scores, once_only=once_only)
+        self.standardised.add(folds, folds.standardised(scores), once_only=once_only)
+
+
+def fold_values(target: Target, folds: FoldSet) -> np.ndarray:
+    """Shape (n_folds, n_rows): the target as each fold's training rows define it."""
+    return np.array([target.values(fold.train) for fold in folds.folds])
+
+
+def hold_out(
+    dataset: Dataset, splits: Splits, learner: Learner[Final], targets: Sequence[Sequence[np.ndarray]]
+) -> Iterator[dict[str, HeldOut[Final]]]:
+    """Yield each target's held-out scores, by method. `targets` holds each target's `fold_values` in every repeat."""
+    repeats = splits.repeats(splits.n_repeats(learner.rows_to_settle))
+    pools = [{method: _Pool(repeats[0]) for method in learner.methods} for _ in targets]
+
+    def fit_repeat(number: int) -> Iterator[Mapping[str, FoldFits[Final]]]:
+        values = np.array([of_target[number] for of_target in targets])
+        for by_method, fits in zip(pools, learner.fit_folds(dataset, repeats[number], values), strict=True):
+            for method, pool in by_method.items():
+                pool.add(repeats[number], fits[method].scores)
+            yield fits
+
+    # The first repeat comes last, so that its final fits, which are large, are held for one target at a time.
+    later = range(1, len(repeats))
+    for number in track(later, "Repeating the cross-validation" if later else None, len(later)):
+        for _ in fit_repeat(number):
+            pass
+    for by_method, fits in zip(pools, fit_repeat(0), strict=True):
+        yield {
+            method: HeldOut(pool.scores.mean, pool.standardised.mean, fits[method], len(repeats))
+            for method, pool in by_method.items()
+        }

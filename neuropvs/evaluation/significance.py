@@ -1,49 +1,143 @@
-"""A permutation test that stops as soon as its outcome is clear."""
+"""Permutation tests of whether the brain predicts the target at all."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.permutations import Exchangeability
-from neuropvs.runtime.progress import track
 
 ALPHA = 0.05
-# 199 in all. With the early stops the test rejects a true null 4.6% of the time.
-BATCHES = (19, 20, 20, 35, 35, 35, 35)
-ENOUGH_WITHOUT_A_RIVAL = 59
+PERMUTATIONS = 999
+BATCH = 111
+# A p above this after the first batch is plainly no finding, and its second digit is of no use to anyone.
+PLAINLY_NULL = 0.3
 TIE = 1e-6
 
 
+class PValue(NamedTuple):
+    p: float
+    n_permutations: int
+    is_bound: bool  # whether no permutation did as well, so that the true p may be any smaller number
+
+
 def studentised_products(targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """sum(y s) / sqrt(sum(y² s²)) of centred `targets`, in rows, and `scores`, in columns. 0 where either is 0.
+    """sum(y s) / sqrt(sum(y² s²)) along the last axis of centred targets and scores, and 0 where either is 0.
 
     Unlike r, it keeps its null distribution when some people's scores and targets both vary more than others'.
     """
-    spread = np.sqrt(targets**2 @ scores**2)
-    return np.divide(targets @ scores, spread, out=np.zeros_like(spread), where=spread > 0)
+    products = np.vecdot(targets, scores)
+    spread = np.sqrt(np.vecdot(targets**2, scores**2))
+    return np.divide(products, spread, out=np.zeros_like(spread), where=spread > 0)
 
 
-def permutation_p(
-    observed: float,
-    statistic: Callable[[np.ndarray], np.ndarray],
-    exchange: Exchangeability,
-    seed: int,
-    permutations: int | None = None,
-) -> float:
-    """One-sided p of `observed`. `statistic` maps row orders of shape (k, n_rows) to k values.
+def _ranked_among(statistic: float, permuted: np.ndarray) -> PValue:
+    n_rivals = int(np.count_nonzero(permuted >= statistic - TIE))
+    return PValue((1 + n_rivals) / (1 + len(permuted)), len(permuted), is_bound=n_rivals == 0)
 
-    A given number of `permutations` is done in full.
+
+@dataclass(frozen=True, eq=False)
+class Permutations:
+    """`count` permutations of a target's residuals (Freedman and Lane), which can be drawn a batch at a time."""
+
+    residuals: np.ndarray
+    exchangeability: Exchangeability
+    count: int
+    seed: int
+
+    @property
+    def batches(self) -> range:
+        return range(math.ceil(self.count / BATCH))
+
+    def batch(self, number: int) -> np.ndarray:
+        """Shape (batch_size, n_rows)."""
+        size = min(BATCH, self.count - number * BATCH)
+        orders = self.exchangeability.draw(size, np.random.default_rng([self.seed, number]))
+        return self.residuals[orders]
+
+
+class StandIn(Protocol):
+    """A cheap model whose success is tested in place of a costly one's."""
+
+    @property
+    def description(self) -> str:
+        """What it is, to end a sentence of the methods text."""
+
+    def tail_shares(self, permutations: Permutations) -> np.ndarray:
+        """Shape (n_statistics, 1 + count): the p that the real target, and then each permuted one, would be given."""
+
+
+def tail_shares_of(statistics: np.ndarray) -> np.ndarray:
+    """For each value, the share of those in its row that are at least as large."""
+    n_values = statistics.shape[1]
+    n_smaller = np.array([np.searchsorted(np.sort(row), row - TIE) for row in statistics])
+    return (n_values - n_smaller) / n_values
+
+
+def _combined_p(stand_ins: Mapping[str, Sequence[StandIn]], permutations: Permutations) -> dict[str, PValue]:
+    """The statistic is the sum of 1 / p over a method's stand-ins, so whichever suits the signal decides it.
+
+    Every method is ranked among the permutations' sums over all the stand-ins, which corrects for testing several.
     """
-    sizes = list(BATCHES)
-    if permutations is not None:
-        sizes = np.diff([*range(0, permutations, max(BATCHES)), permutations]).tolist()
-    rng = np.random.default_rng(seed)
-    done = rivals = 0
-    for size in track(sizes, "Testing for signal", len(sizes)):
-        rivals += int((statistic(exchange.draw(size, rng)) >= observed - TIE).sum())
-        done += size
-        is_out_of_reach = 1 + rivals >= ALPHA * (1 + sum(sizes))
-        is_unrivalled = rivals == 0 and done >= ENOUGH_WITHOUT_A_RIVAL
-        if permutations is None and (is_out_of_reach or is_unrivalled):
-            break
-    return (1 + rivals) / (1 + done)
+    distinct = dict.fromkeys(stand_in for of_method in stand_ins.values() for stand_in in of_method)
+    evidence = {stand_in: (1 / stand_in.tail_shares(permutations)).sum(axis=0) for stand_in in distinct}
+    permuted = np.sum(list(evidence.values()), axis=0)[1:]
+    return {
+        method: _ranked_among(sum(evidence[stand_in][0] for stand_in in of_method), permuted)
+        for method, of_method in stand_ins.items()
+    }
+
+
+def stand_in_p_values(
+    stand_ins: Mapping[str, Sequence[StandIn]],
+    residuals: np.ndarray,
+    exchangeability: Exchangeability,
+    *,
+    count: int | None,
+    seed: int,
+) -> dict[str, PValue]:
+    """Test cross-validated methods through their stand-ins. A `count` that is given is done in full."""
+    if count is None:
+        first_look = _combined_p(stand_ins, Permutations(residuals, exchangeability, BATCH, seed))
+        if all(value.p > PLAINLY_NULL for value in first_look.values()):
+            return first_look
+    return _combined_p(stand_ins, Permutations(residuals, exchangeability, count or PERMUTATIONS, seed))
+
+
+def fixed_model_p_values(
+    target: np.ndarray,
+    scores: Mapping[str, np.ndarray],
+    adjustment: Adjustment,
+    exchangeability: Exchangeability,
+    *,
+    count: int | None,
+    seed: int,
+) -> dict[str, PValue]:
+    """Test models that never saw these targets, for which permuting the targets alone tests the whole procedure.
+
+    Each method is ranked among the permutations' best over all methods, which corrects for trying several.
+
+    Parameters
+    ----------
+    target : array of shape (n_rows,)
+    scores : mapping from method to array of shape (n_models, n_rows)
+        A method of several models gets their median statistic.
+    adjustment : Adjustment
+        What has been removed from the target and the scores, and so is removed again from each permuted target.
+    """
+
+    def statistics(targets: np.ndarray) -> Iterable[np.ndarray]:
+        for models in scores.values():
+            yield np.median(studentised_products(targets[:, None], models), axis=1)
+
+    permutations = Permutations(target, exchangeability, count or PERMUTATIONS, seed)
+    best = []
+    for number in permutations.batches:
+        permuted = adjustment.residual(permutations.batch(number).T).T
+        best.append(np.max(list(statistics(permuted)), axis=0))
+    permuted_best = np.concatenate(best)
+    observed = zip(scores, statistics(target[None]), strict=True)
+    return {method: _ranked_among(statistic.item(), permuted_best) for method, statistic in observed}

@@ -1,57 +1,35 @@
-"""How prediction grows with the number of participants trained on."""
+"""`learning_curve`: the polyvertex scores' accuracy at several training sizes, on arrays."""
 
 from collections.abc import Iterable
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from neuropvs.errors import DataError, UsageError, listing
-from neuropvs.evaluation.basis import CovariateModel, covariate_basis
+from neuropvs.evaluation.basis import CovariateModel
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
-from neuropvs.evaluation.covariates import Adjustment, code_covariates, has_unseen_level
-from neuropvs.evaluation.folds import label_codes, make_folds
+from neuropvs.evaluation.dataset import Dataset, View
+from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.inputs import check_inputs
-from neuropvs.evaluation.performance import correlation, r_squared
-from neuropvs.evaluation.targets import Target, check_residual, check_varies_within_sites, column_target
-from neuropvs.pvs.auto_pooling import Pooling
-from neuropvs.pvs.methods import methods_named
-from neuropvs.pvs.scores import Scorer
-from neuropvs.pvs.standardised import Standardised
-from neuropvs.runtime.progress import track
+from neuropvs.evaluation.learning_curve import measure_learning_curve, summarise_learning_curve
+from neuropvs.evaluation.targets import column_target
+from neuropvs.learners.polyvertex import PolyvertexLearner
+from neuropvs.learners.registry import entries_named
 
-FOLDS = 5
-N_SIZES = 6
-FEWEST_HELD_OUT = 3
-FEWEST_DEGREES_OF_FREEDOM = 10
+__all__ = ["ZHAO_CURVES", "learning_curve", "summarise_learning_curve"]
 
-
-def _checked_sizes(sizes: Iterable[int] | None, fewest: int, most: int) -> list[int]:
-    if most < fewest:
-        raise DataError(
-            f"A learning curve needs {fewest} participants to train on, but only {most} are left once a fifth is "
-            "held out. Use fewer covariates or more participants."
-        )
-    if sizes is None:
-        smallest = min(max(2 * fewest, most // 2 ** (N_SIZES - 1)), max(fewest, most // 2))
-        sizes = [*(int(float(f"{size:.2g}")) for size in np.geomspace(smallest, most, N_SIZES)[:-1]), most]
-        sizes = np.clip(sizes, fewest, most).tolist()
-    chosen = sorted(set(sizes))
-    if not chosen or chosen[0] < fewest or chosen[-1] > most or any(size != int(size) for size in chosen):
-        raise UsageError(f"Training sizes must be whole numbers from {fewest} to {most} here, not {listing(chosen)}.")
-    return [int(size) for size in chosen]
+ZHAO_CURVES = ("pvsB", "pvsU", "minP")
 
 
 def learning_curve(
     X: ArrayLike | BlockMatrix,
-    y: ArrayLike | Target,
+    y: ArrayLike,
     covariates: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     sites: ArrayLike | None = None,
     sizes: Iterable[int] | None = None,
-    methods: Iterable[str] = ("pvsB", "pvsU", "minP"),
+    methods: Iterable[str] = ZHAO_CURVES,
     repeats: int = 10,
     seed: int = 0,
     *,
@@ -77,51 +55,27 @@ def learning_curve(
     Returns
     -------
     DataFrame
-        `method`, `n_train`, `repeat`, and the held-out `r` and `r2` (1 - SSE/SST).
+        `method`, `n_train`, `repeat`, and the held-out `r` and `r2` (1 - SSE/SST). `summarise_learning_curve` gives
+        their means and 95% ranges.
+
+    References
+    ----------
+    Zhao W et al. The Bayesian polyvertex score (PVS-B): a whole-brain phenotypic prediction framework for
+    neuroimaging studies.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from neuropvs.pvs.learning_curve import learning_curve, summarise_learning_curve
+    >>> X = np.random.default_rng(0).normal(size=(200, 20))
+    >>> curve = learning_curve(X, X.sum(axis=1), sizes=[20, 160], methods=["pvsB"])
+    >>> summarise_learning_curve(curve)["r"].is_monotonic_increasing
+    True
     """
     check_inputs(X=X, y=y, covariates=covariates, groups=groups, sites=sites)
-    matrix, chosen = as_blocks(X), methods_named(methods)
-    n = matrix.shape[0]
-    if repeats < 1:
-        raise UsageError(f"A learning curve needs at least 1 repeat, not {repeats}.")
-    name = str(getattr(y, "name", None) or "target")
-    target = y if isinstance(y, Target) else column_target(name, y, n)
-    linear = code_covariates(covariates, n, sites)
-    families = label_codes(groups, n)
-    rounds = range(seed, seed + -(-repeats // FOLDS))
-    splits = [fold for shuffle in rounds for fold in make_folds(n, FOLDS, families, sites, shuffle)][:repeats]
-    if min(len(split.test) for split in splits) < FEWEST_HELD_OUT:
-        raise DataError(f"{n} participants are too few, or in too few families, to hold out a fifth for testing.")
-    sizes = _checked_sizes(sizes, FEWEST_DEGREES_OF_FREEDOM + linear.size, min(len(s.train) for s in splits))
-
-    bases = {
-        size: covariate_basis(covariates, n, sites, covariate_model, groups=groups, n_train=size) for size in sizes
-    }
-    # Sizes with the same covariate columns share their passes over the matrix.
-    batches = [list(alike) for _, alike in groupby(sizes, key=lambda size: bases[size].terms)]
-
-    rng = np.random.default_rng(seed)
-    pooling = Pooling(matrix, adjacency)
-    rows = []
-    for repeat, (pool, test) in enumerate(track(splits, "Learning curve", repeats), start=1):
-        order = pool[np.argsort(rng.permutation(n)[families[pool]], kind="stable")]
-        for batch in batches:
-            Z = Standardised(matrix, [Adjustment(bases[batch[0]].matrix, np.sort(order[:size])) for size in batch])
-            targets = np.array([[target.values(fit.train) for fit in Z.adjustments]])
-            if batch is batches[-1]:
-                check_varies_within_sites(f"The target {name!r}", targets[0, -1], sites)
-                check_residual(name, targets[0, -1], Z.adjustments[-1])
-            (fits,) = Scorer(Z, families=families, pooling=pooling, seed=seed).fit(targets, list(chosen.values()))
-            for place, (size, observed) in enumerate(zip(batch, Z.residual(targets)[0], strict=True)):
-                scored = test[~has_unseen_level(linear, order[:size])[test]]
-                for method, fit in zip(chosen, fits, strict=True):
-                    rows.append((method, size, repeat, *_accuracy(fit.scores[place, scored], observed[scored])))
-    table = pd.DataFrame(rows, columns=["method", "n_train", "repeat", "r", "r2"])
-    method_order = table["method"].map(list(chosen).index)
-    return table.iloc[np.lexsort((table["n_train"], method_order, table["repeat"]))].reset_index(drop=True)
-
-
-def _accuracy(scores: np.ndarray, observed: np.ndarray) -> tuple[float, float]:
-    if len(observed) < FEWEST_HELD_OUT or np.ptp(observed) == 0:
-        return np.nan, np.nan
-    return float(correlation(scores, observed)), r_squared(scores, observed)
+    entries = entries_named(methods, "pvs")
+    dataset = Dataset.of(View(as_blocks(X), adjacency))
+    target = column_target(str(getattr(y, "name", None) or "target"), y, dataset.n_rows)
+    design = Design(dataset.n_rows, covariates, groups=groups, sites=sites, covariate_model=covariate_model)
+    learner = PolyvertexLearner(entries, design.families)
+    return measure_learning_curve(dataset, target, design, learner, sizes=sizes, repeats=repeats, seed=seed)

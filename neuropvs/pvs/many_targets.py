@@ -10,7 +10,7 @@ from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.covariates import Adjustment, code_covariates
 from neuropvs.evaluation.inputs import check_inputs
-from neuropvs.pvs.methods import PAPER_METHODS, methods_named
+from neuropvs.learners.registry import PAPER_METHODS, entries_named, score_methods
 from neuropvs.pvs.scores import Scorer
 from neuropvs.pvs.standardised import Standardised
 
@@ -74,7 +74,7 @@ def fit_scores(X: ArrayLike | BlockMatrix, Y: ArrayLike, methods: Iterable[str] 
     targets = np.asarray(Y, dtype=float)
     if targets.ndim != 2 or len(targets) != n_rows or not np.isfinite(targets).all():
         raise DataError(f"Y must hold finite numbers, in a column for each target and a row for each of {n_rows} maps.")
-    chosen = methods_named(methods)
+    chosen = score_methods(entries_named(methods, "pvs"))
     if not set(chosen) <= set(PAPER_METHODS):
         raise UsageError(f"fit_scores fits only {' '.join(PAPER_METHODS)}. For PVS-auto, use PVS('auto').")
 

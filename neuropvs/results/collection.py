@@ -12,6 +12,7 @@ from neuropvs.results.analyses import RESULT_CLASSES
 from neuropvs.results.catalogue import Catalogue
 from neuropvs.results.names import FIGURES, REPORT
 from neuropvs.results.output import WRITTEN_FOLDERS, Output, check_apart, write_whole
+from neuropvs.results.participants import ParticipantTables
 from neuropvs.results.printing import html_table
 from neuropvs.results.result import Result
 
@@ -40,9 +41,14 @@ class Results:
         as its `objection`. Indexing, looping and saving leave them out.
     folder : pathlib.Path or None
         The OUTPUT that they were loaded from.
+    participants : ParticipantTables or None
+        From the participant level: its `scores`, `regions`, `checks` and `exclusions`.
     """
 
-    def __init__(self, results: Sequence[Result], folder: Path | None = None) -> None:
+    def __init__(
+        self, results: Sequence[Result], folder: Path | None = None, participants: ParticipantTables | None = None
+    ) -> None:
+        self.participants = participants
         ordered = in_report_order(results)
         self._current = [result for result in ordered if not result.objection]
         self.set_apart = [result for result in ordered if result.objection]
@@ -180,6 +186,8 @@ class Results:
         return heading
 
     def __repr__(self) -> str:
+        if self.participants is not None:
+            return repr(self.participants)
         return "\n  ".join([self._heading(), *map(repr, self._current[:MOST_PRINTED])])
 
     def _repr_html_(self) -> str:

@@ -7,21 +7,28 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.runtime.processor import portable_processor
-from neuropvs.workflows.options import Design, Methods, Options, Running
 
 # numba reads its target processor as it loads, so modules with kernels are imported only once that is set.
 
 
 def _analyse_maps(folder: Path) -> None:
     from neuropvs.simulate import simulate_cohort
-    from neuropvs.workflows.group import run_group
+    from neuropvs.workflows.analyse import analyse
 
     cohort = simulate_cohort(folder / "cohort", 80, signal_fraction=0.9, effects="smooth")
-    design = Design(target=("cognition",), analysis=("pvs", "association", "regions"), folds=2)
-    methods = Methods(pvs_methods=("pvsB",), permutations=20, tfce=True)
-    run_group(Options(cohort, folder / "out", Selection(smooth=5), Columns(), design, methods, Running()))
+    analyse(
+        cohort,
+        output=folder / "out",
+        target="cognition",
+        analysis=("pvs", "association", "regions"),
+        folds=2,
+        repeats=1,
+        smooth=5,
+        pvs_methods="pvsB",
+        permutations=20,
+        tfce=True,
+    )
 
 
 def _pool_neighbours() -> None:
@@ -37,11 +44,13 @@ def _multiply_masks() -> None:
     from neuropvs.cohort.masks import FEWEST_VALUES, as_runs
     from neuropvs.cohort.records import Entry, Record
 
-    n_rows, size = 64, FEWEST_VALUES // 64
+    n_rows = 64
+    size = FEWEST_VALUES // n_rows
     mask = Entry.of(Record.of((np.arange(size) < 10).astype(np.float32), True), "", "")
     matrix = as_runs([mask] * n_rows, Features(np.ones(size, dtype=bool), np.zeros(size, dtype=np.float32)))
     assert matrix is not None
-    block, operator = matrix.block(matrix.spans[0]), matrix.operator(matrix.spans[0])
+    block = matrix.block(matrix.spans[0])
+    operator = matrix.operator(matrix.spans[0])
     (operator @ block.T) @ operator
 
 

@@ -10,7 +10,7 @@ from neuropvs.results.output import Output
 from neuropvs.simulate import simulate_cohort
 from neuropvs.simulate.dataset import is_simulated
 from neuropvs.workflows.group import run_group
-from neuropvs.workflows.options import Design, Methods, Options, Running
+from neuropvs.workflows.options import DesignOptions, Methods, Options, Running
 
 COHORT = Path("sourcedata/simulated")
 
@@ -47,5 +47,6 @@ def run_demo(output: Path, overwrite: bool) -> list[Path]:
             shutil.rmtree(draft.parent)
         simulate_cohort(cohort, participants=600, signal_fraction=0.5, sparsity=0.05, effects="localised")
     columns = Columns(covariates=("age", "sex"), site="site")
-    design = Design(target=("cognition",), analysis=("pvs", "association", "regions"))
-    return run_group(Options(cohort, output, Selection(), columns, design, Methods(), Running(overwrite=overwrite)))
+    design = DesignOptions(target=("cognition",), analysis=("pvs", "association", "regions"))
+    results = run_group(Options(cohort, output, Selection(), columns, design, Methods(), Running(overwrite=overwrite)))
+    return [result.folder for result in results]

@@ -2,48 +2,35 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal
 
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.cohort.supplied import Supplied
 from neuropvs.errors import UsageError
+from neuropvs.learners.registry import Entry, entries_named, names_of
 from neuropvs.workflows.atlas_choice import AtlasChoice
 
+if TYPE_CHECKING:
+    from neuropvs.evaluation.splits import Splitter
+
+    PVSMethod = str
+    Algorithm = str
+else:
+    Splitter = object
+    PVSMethod = Literal[names_of("pvs")]
+    Algorithm = Literal[names_of("regions")]
+
 Analysis = Literal["pvs", "association", "regions"]
-PVSMethod = Literal["pvsU", "pvsU50", "pvsU10", "pvsU1", "pvsB", "pvsB50", "pvsB10", "pvsB1", "minP", "pvsAuto"]
-Algorithm = Literal[
-    "univariateFdr",
-    "univariateBonferroni",
-    "ols",
-    "elasticNet",
-    "randomForest",
-    "xgboost",
-    "svrLinear",
-    "svrPoly",
-    "svrRbf",
-]
 Explainer = Literal["importance", "selection", "ale", "interactions", "none"]
-UNTUNED = {"univariateFdr", "univariateBonferroni", "ols"}
-NON_LINEAR = {"randomForest", "xgboost", "svrPoly", "svrRbf"}
-# The analyses to which an option applies. Those that are not listed apply to all.
-ANALYSES_OF: dict[str, tuple[str, ...]] = {
-    "folds": ("pvs", "regions"),
-    "cv": ("pvs", "regions"),
-    "permutations": ("pvs", "association", "regions", "validation"),
-    "pvs_methods": ("pvs",),
-    "learning_curve": ("pvs",),
-    "tfce": ("association",),
-    "atlas": ("regions", "association", "validation"),
-    **dict.fromkeys(("algorithms", "explain", "compare_map", "search", "protocol"), ("regions",)),
-}
 ASSOCIATION_PERMUTATIONS = 1000
 MOST_FOLDS = 200
+MOST_REPEATS = 100
 MOST_JOBS = 4096
 MOST_PERMUTATIONS = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class DesignOptions:
     target: tuple[str, ...] = ()
     """The columns to predict. With --factor-model, g is one too."""
     analysis: tuple[Analysis, ...] = ("pvs",)
@@ -54,6 +41,8 @@ class Design:
     """Lesion volume, or else the map's mean. By default it is removed only for association on masks."""
     folds: int = 10
     """The number of cross-validation folds."""
+    repeats: int | None = None
+    """How often the folds are dealt anew. By default, small cohorts repeat until the seed hardly matters."""
     cv: Literal["kfold", "site"] = "kfold"
     """With site, whole sites are held out."""
     seed: int = 0
@@ -63,9 +52,9 @@ class Design:
 @dataclass(frozen=True, kw_only=True)
 class Methods:
     pvs_methods: tuple[PVSMethod, ...] = ()
-    """By default, the paper's nine, and pvsAuto where it is cheap."""
+    """By default, the paper's nine and pvsAuto."""
     permutations: int | None = None
-    """For every test. By default 1,000 for association, 999 for regions and saved models, and up to 199 for PVS."""
+    """For every test. By default 1,000 for association, and 999 for prediction unless its result is plain."""
     tfce: bool = False
     """Also test with threshold-free cluster enhancement."""
     algorithms: tuple[Algorithm, ...] = ()
@@ -81,13 +70,24 @@ class Methods:
     search: Literal["fast", "paper"] = "fast"
     """How the regional models are tuned. The paper's full grids can take days."""
     protocol: Literal["default", "paper"] = "default"
-    """With paper, outliers are dropped rather than clipped, and the test set is scaled by itself."""
+    """With paper, the regional models get one 75/25 split, whose parts drop their outliers and scale themselves."""
     share: bool = False
     """Write summary statistics and a reference, from which others can make PVS-B. They are not anonymous."""
     learning_curve: bool = False
     """Also measure prediction at smaller training sizes."""
     model: Path | None = None
     """A saved model: score participants with it or, at the group level, validate it."""
+
+    @property
+    def scores(self) -> list[Entry]:
+        return entries_named(self.pvs_methods or None, "pvs")
+
+    @property
+    def regional_algorithms(self) -> list[Entry]:
+        """In the registry's order, whatever the order in which they were named."""
+        return [
+            entry for entry in entries_named(None, "regions") if entry.name in self.algorithms or not self.algorithms
+        ]
 
     @property
     def association_permutations(self) -> int:
@@ -112,97 +112,79 @@ class Running:
     """Replace finished results."""
 
 
-def _given(options: Design | Methods | Columns) -> list[str]:
-    return [field.name for field in fields(options) if getattr(options, field.name) != field.default]
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def given_in(options: DesignOptions | Methods | Columns | Running) -> list[str]:
+    """The names of the options that are not at their defaults."""
+    return [option.name for option in fields(options) if getattr(options, option.name) != option.default]
 
 
 @dataclass(frozen=True)
 class Options:
+    """A whole run. It is checked as far as can be done without opening a file.
+
+    Attributes
+    ----------
+    input : the folder of brain data or, if they are `supplied`, the current folder
+    output : where results are saved; None if they are only returned
+    supplied : inputs that were passed from Python
+    splitter : a scikit-learn splitter, in place of our own folds
+    """
+
     input: Path
-    output: Path
+    output: Path | None
     selection: Selection
     columns: Columns
-    design: Design
+    design: DesignOptions
     methods: Methods
     running: Running
     supplied: Supplied = field(default_factory=Supplied)
+    splitter: Splitter | None = None
 
     def __post_init__(self) -> None:
-        design, methods, running = self.design, self.methods, self.running
+        design = self.design
+        methods = self.methods
+        running = self.running
         permutations = methods.association_permutations
+        has_region_table = self.selection.reads_tables or self.supplied.brain is not None
+        is_only_validation = design.analysis == ("pvs",) and not methods.share
+        # Each message comes with whether its rule holds.
         rules = {
             f"--folds must be from 2 to {MOST_FOLDS:,}.": 2 <= design.folds <= MOST_FOLDS,
+            f"--repeats must be from 1 to {MOST_REPEATS:,}.": design.repeats is None
+            or 1 <= design.repeats <= MOST_REPEATS,
             "--seed must be from 0 to 2147483647.": 0 <= design.seed < 2**31,
             f"--permutations must be from 0 to {MOST_PERMUTATIONS:,}.": 0 <= permutations <= MOST_PERMUTATIONS,
-            "--region-names needs --region-table.": self.selection.reads_tables or not self.selection.region_names,
-            "--tfce needs permutations.": not methods.tfce or permutations,
+            "--region-names needs --region-table.": has_region_table or not self.selection.region_names,
+            "--tfce needs permutations.": not methods.tfce or permutations > 0,
             "--smooth must be from 0 to 100 mm.": 0 <= (self.selection.smooth or 0) <= 100,
             f"--n-jobs must be from 1 to {MOST_JOBS:,}.": running.n_jobs is None or 1 <= running.n_jobs <= MOST_JOBS,
             "--memory-gb must be above 0.": running.memory_gb is None or running.memory_gb > 0,
             "--protocol paper scales the test part by its own targets, so it cannot go with --cv site.": (
                 methods.protocol != "paper" or design.cv != "site"
             ),
-            "--explain none cannot go with other explanations.": "none" not in methods.explain
-            or len(set(methods.explain)) == 1,
+            "--explain none cannot go with other explanations.": (
+                "none" not in methods.explain or len(set(methods.explain)) == 1
+            ),
             "--model validates a saved model: leave out --analysis and --share.": not methods.model
-            or (design.analysis == ("pvs",) and not methods.share),
+            or is_only_validation,
         }
-        if broken := [message for message, holds in rules.items() if not holds]:
+        broken = [message for message, holds in rules.items() if not holds]
+        if broken:
             raise UsageError(" ".join(broken))
-
-    def check_level(self, level: str) -> None:
-        """Refuse an option that this level, or these analyses, would ignore."""
-        problems = self._group_problems() if level == "group" else self._participant_problems()
-        if problems:
-            raise UsageError(" ".join(problems))
-
-    def _participant_problems(self) -> list[str]:
-        of_group = [*_given(self.design), *(name for name in _given(self.methods) if name not in ("atlas", "model"))]
-        of_group += [name for name in _given(self.columns) if name in ("covariates", "categorical", "family")]
-        return [f"{_flag(name)} is for the group level." for name in of_group]
-
-    def _group_problems(self) -> list[str]:
-        if not self.design.target and ("analysis" in _given(self.design) or not self.methods.share):
-            return ["The group level needs --target COLUMN."]
-        problems = []
-        for name in (*_given(self.design), *_given(self.methods)):
-            if name in ANALYSES_OF and not set(ANALYSES_OF[name]) & set(self.analyses):
-                choices = " or ".join(analysis for analysis in ANALYSES_OF[name] if analysis != "validation")
-                also = ", and no --model" if self.methods.model else "" if self.design.target else ", and --target"
-                problems.append(f"{_flag(name)} needs --analysis {choices}{also}.")
-        return problems or self._algorithm_problems()
-
-    def _algorithm_problems(self) -> list[str]:
-        """Options that need a kind of algorithm."""
-        algorithms = set(self.methods.algorithms or get_args(Algorithm))
-        is_tuned = "regions" in self.analyses and bool(algorithms - UNTUNED)
-        has_folds = is_tuned or ("pvs" in self.analyses and self.design.cv == "kfold")
-        rules = {
-            "--folds has no folds to set: whole sites are held out, or no algorithm is tuned.": (
-                has_folds or "folds" not in _given(self.design)
-            ),
-            "--search needs a model that is tuned in --algorithms.": is_tuned or self.methods.search == "fast",
-            "--explain interactions needs a non-linear model in --algorithms.": (
-                algorithms & NON_LINEAR or "interactions" not in self.methods.explain
-            ),
-            "--explain selection needs a univariate model, OLS or the elastic net in --algorithms.": (
-                algorithms & {*UNTUNED, "elasticNet"} or "selection" not in self.methods.explain
-            ),
-        }
-        return [message for message, holds in rules.items() if not holds]
 
     @property
     def analyses(self) -> tuple[str, ...]:
         """What runs for each target. Summary statistics are part of the association analysis."""
         if self.methods.model:
             return ("validation",)
-        if self.methods.share and not self.design.target:
+        if not self.methods.share:
+            return tuple(dict.fromkeys(self.design.analysis))
+        if not self.design.target:
             return ("reference",)
-        return tuple(dict.fromkeys([*self.design.analysis, *(["association"] if self.methods.share else [])]))
+        return tuple(dict.fromkeys([*self.design.analysis, "association"]))
+
+    @property
+    def cv(self) -> "Literal['kfold', 'site'] | Splitter":
+        return self.design.cv if self.splitter is None else self.splitter
 
     @property
     def atlas_choice(self) -> AtlasChoice:
@@ -210,4 +192,7 @@ class Options:
 
     @property
     def work_dir(self) -> Path:
-        return (self.running.work_dir or self.output / "work").absolute()
+        if self.running.work_dir is not None:
+            return self.running.work_dir.absolute()
+        assert self.output is not None, "A run without OUTPUT is given a temporary work folder."
+        return (self.output / "work").absolute()

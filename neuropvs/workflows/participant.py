@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from neuropvs.formats.provenance import Origin, checksum, checksums_of
 from neuropvs.models import Model, Scored, comparable_unit
 from neuropvs.models.effects import Effects, covariate_effects
 from neuropvs.models.placement import placed_in_cohort
+from neuropvs.results.participants import ParticipantTables
 from neuropvs.workflows.atlas_choice import AtlasChoice
 from neuropvs.workflows.atlases import atlas_of
 from neuropvs.workflows.inputs import method_files
@@ -33,28 +33,6 @@ MODEL_MARK_LENGTH = 12
 LEADING_COLUMNS = ["participant_id", "score", "z", "percentile", "coverage", "adjustment"]
 
 
-@dataclass(frozen=True, eq=False)
-class ParticipantTables:
-    """What the participant level found. Each table has participant_id and, if visits have names, session_id.
-
-    Attributes
-    ----------
-    scores : DataFrame or None
-        A row for each visit that the model scored. None without a model.
-    regions : DataFrame or None
-        A row for each visit and region, with its mean and coverage. None if no atlas fits the maps.
-    checks : DataFrame
-        A row for each visit, with the size and scale of its map, and any flag.
-    exclusions : DataFrame
-        The visits that were left out, and why.
-    """
-
-    scores: pd.DataFrame | None
-    regions: pd.DataFrame | None
-    checks: pd.DataFrame
-    exclusions: pd.DataFrame
-
-
 def run_participants(options: Options) -> ParticipantTables | None:
     """Measure and score each visit, and write the files if there is an output folder. A dry run returns None."""
     root = options.input
@@ -62,8 +40,8 @@ def run_participants(options: Options) -> ParticipantTables | None:
     columns = options.columns
     supplied = options.supplied
 
-    with session(options) as start_writing:
-        output = None if options.output is None else open_output(options)
+    with session(options) as start_work:
+        output = open_output(options)
         brain, model = open_brain_and_model(
             root, selection, columns, work_dir=None, model_path=options.methods.model, supplied=supplied
         )
@@ -74,8 +52,7 @@ def run_participants(options: Options) -> ParticipantTables | None:
         if options.running.dry_run:
             log.info("Dry run: %d visits on %s would be read. Nothing was written.", unmet_rules.count(""), brain.space)
             return None
-        if output:
-            start_writing(output)
+        start_work(output)
 
         origin = _origin(options)
         measurements = measure_visits(brain, unmet_rules, atlas, scorer)

@@ -7,56 +7,82 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from logging.handlers import BufferingHandler
+from pathlib import Path
 
 from neuropvs import __version__
 from neuropvs.errors import CannotCreateError, NeuropvsError
 from neuropvs.results.output import WORK_FOLDERS, WRITTEN_FOLDERS, Output, check_apart
 from neuropvs.runtime.cluster import on_cluster
 from neuropvs.runtime.files import PARTIAL, remove_abandoned
-from neuropvs.runtime.threads import usable_cores, use_threads
+from neuropvs.runtime.progress import progress_bars
+from neuropvs.runtime.threads import thread_budget, use_threads
 from neuropvs.workflows.options import Options
 
 log = logging.getLogger("neuropvs")
 
 
-def open_output(options: Options) -> Output:
-    check_apart(options.input, options.output, WRITTEN_FOLDERS)
-    check_apart(options.input, options.work_dir, WORK_FOLDERS)
+@contextmanager
+def shown_log(verbose: bool) -> Iterator[None]:
+    """Print warnings, or with `verbose` every line, unless the program has set up logging of its own."""
+    with ExitStack() as stack:
+        if verbose or not log.hasHandlers():
+            handler = logging.StreamHandler()
+            handler.setLevel(logging.DEBUG if verbose else logging.WARNING)
+            log.addHandler(handler)
+            stack.callback(log.removeHandler, handler)
+            # The log file in OUTPUT gets every line in either case.
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.DEBUG)
+        if verbose:
+            stack.enter_context(progress_bars())
+        yield
+
+
+def open_output(options: Options) -> Output | None:
+    """Check that OUTPUT and the work folder can be written without touching INPUT. Nothing is created yet."""
+    has_input_folder = options.supplied.brain is None
+    if has_input_folder and options.output is not None:
+        check_apart(options.input, options.output, WRITTEN_FOLDERS)
+    if has_input_folder:
+        check_apart(options.input, options.work_dir, WORK_FOLDERS)
     if os.path.lexists(options.work_dir) and not options.work_dir.is_dir():
         raise CannotCreateError(f"The work folder {options.work_dir} is not a folder. Choose another with --work-dir.")
-    return Output(options.output, options.running.overwrite)
+    return None if options.output is None else Output(options.output, options.running.overwrite)
+
+
+def _remove_abandoned_files(output: Path | None, work_dir: Path) -> None:
+    if output is not None:
+        for folder in (output, output / "logs", output / "figures"):
+            remove_abandoned(folder.glob(PARTIAL))
+    for name in WORK_FOLDERS:
+        remove_abandoned((work_dir / name).rglob(PARTIAL))
 
 
 @contextmanager
-def session(options: Options) -> Iterator[Callable[[Output], None]]:
-    """Yield the function that creates OUTPUT. A mistake found before it is called leaves nothing behind."""
-    earlier = BufferingHandler(capacity=sys.maxsize)
-    n_threads = options.running.n_jobs or usable_cores()
-
-    def tidy() -> None:
-        for folder in (options.output, options.output / "logs", options.output / "figures"):
-            remove_abandoned(folder.glob(PARTIAL))
-        for name in WORK_FOLDERS:
-            remove_abandoned((options.work_dir / name).rglob(PARTIAL))
+def session(options: Options) -> Iterator[Callable[[Output | None], None]]:
+    """Yield the function that starts the work and creates OUTPUT. A mistake found before it leaves nothing behind."""
+    early_lines = BufferingHandler(capacity=sys.maxsize)
+    n_threads = options.running.n_jobs or thread_budget()
 
     with ExitStack() as stack:
 
-        def start_writing(output: Output) -> None:
+        def start_work(output: Output | None) -> None:
             if options.running.scheduler:
                 stack.enter_context(on_cluster(options.running.scheduler))
-            output.create()
-            stack.enter_context(output.logging(earlier.buffer))
-            log.removeHandler(earlier)
+            if output is not None:
+                output.create()
+                stack.enter_context(output.logging(early_lines.buffer))
+            log.removeHandler(early_lines)
             # First to free the disk, and last for what a lost worker left.
-            tidy()
-            stack.callback(tidy)
+            _remove_abandoned_files(options.output, options.work_dir)
+            stack.callback(_remove_abandoned_files, options.output, options.work_dir)
 
-        log.addHandler(earlier)
-        stack.callback(log.removeHandler, earlier)
+        log.addHandler(early_lines)
+        stack.callback(log.removeHandler, early_lines)
         stack.enter_context(use_threads(n_threads))
         log.debug("neuropvs %s on %d threads: %s", __version__, n_threads, shlex.join(sys.argv[1:]))
         try:
-            yield start_writing
+            yield start_work
         except NeuropvsError as error:
             log.debug("Stopped: %s", error)
             raise

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from neuropvs.cohort.sample import Cohort
+from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.targets import Target
 from neuropvs.models import Preprocessing
 from neuropvs.models.from_summaries import score_widening
 from neuropvs.models.shared import RemovedCovariates, Shared
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import summarise
-from neuropvs.workflows.covariates import Covariates
+from neuropvs.workflows.covariates import covariate_facts
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ def share_writers(
     cohort: Cohort,
     target: Target | None,
     *,
-    covariates: Covariates,
+    design: Design,
     reference: Reference,
     preprocessing: Preprocessing,
 ) -> list[Callable[[Path], None]]:
@@ -31,13 +32,13 @@ def share_writers(
     n_rows = len(cohort.table)
     # Without a target, a random one shows what the covariates add to a typical score.
     y = target.values(np.arange(n_rows)) if target else np.random.default_rng(0).standard_normal(n_rows)
-    summary = summarise(cohort.data, y, **covariates.keywords)
+    summary = summarise(cohort.data, y, **design.keywords)
 
-    basis = covariates.basis()
-    facts = covariates.facts(basis)
+    basis = design.basis
+    facts = covariate_facts(design, basis)
     removed = RemovedCovariates(
-        columns=list(covariates.table),
-        model=covariates.model,
+        columns=list(design.covariates),
+        model=design.covariate_model,
         score_widening=score_widening(cohort.data, basis.matrix, summary, reference),
         covariate_terms=facts["covariate_terms"],
         global_measure=facts["global_measure"],

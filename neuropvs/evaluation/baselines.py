@@ -1,0 +1,124 @@
+"""What the covariates explain, what the global measure adds, and what the brain's pattern adds to that.
+
+All three are held-out predictions of the raw target in the same folds, so they are on one scale.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from neuropvs.evaluation.assessment import Assessment, assess
+from neuropvs.evaluation.basis import covariate_basis
+from neuropvs.evaluation.bootstrap import Predictions
+from neuropvs.evaluation.covariates import DesignMatrix
+from neuropvs.evaluation.fold_set import FoldSet
+from neuropvs.evaluation.held_out import HeldOut
+from neuropvs.evaluation.intervals import TrainingNoise
+from neuropvs.evaluation.scoring import Scoring
+from neuropvs.evaluation.splits import Splits
+
+MODELS = ("covariates", "global", "brain")
+COLUMNS = ("model", "r2", "r2_low", "r2_high", "auc", "gain", "gain_low", "gain_high")
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """The table with a row for each of `MODELS`, and the held-out predictions that it is computed from."""
+
+    table: pd.DataFrame
+    predictions: pd.DataFrame
+
+    @classmethod
+    def missing(cls) -> "Baselines":
+        table = pd.DataFrame({"model": MODELS}).reindex(columns=list(COLUMNS))
+        return cls(table, pd.DataFrame(columns=["raw", "scored"]))
+
+    def of(self, model: str) -> pd.Series:
+        return self.table.set_index("model").loc[model]
+
+
+class BaselineFolds:
+    """The folds of every repeat, removing the columns of each simpler model in turn. No target is needed."""
+
+    def __init__(self, splits: Splits, n_repeats: int, global_measure: np.ndarray | None) -> None:
+        self.splits = splits
+        self.repeats = splits.repeats(n_repeats)
+        self._global_measure = global_measure
+        self._trainings = [fold.train for fold in splits.folds] if splits.holds_out_sites else None
+
+    def _with_global_curve(self, covariates: DesignMatrix, measure: np.ndarray) -> DesignMatrix:
+        design = self.splits.design
+        curve = covariate_basis(measure, design.n_rows, groups=design.families, trainings=self._trainings).matrix
+        return DesignMatrix(np.column_stack([covariates.columns, curve.columns]), covariates.sites)
+
+    @cached_property
+    def by_model(self) -> dict[str, list[FoldSet]]:
+        design = self.splits.design
+        removed = self.splits.basis.matrix
+        matrices = {"mean": DesignMatrix.of(np.empty((design.n_rows, 0))), "covariates": removed}
+        if design.global_column is not None:
+            matrices["covariates"] = design.without_global_measure().basis_for(self._trainings).matrix
+            matrices["global"] = removed
+        elif self._global_measure is not None:
+            matrices["global"] = self._with_global_curve(removed, self._global_measure)
+        return {model: [folds.with_covariates(matrix) for folds in self.repeats] for model, matrix in matrices.items()}
+
+
+def _for_ranking(folds: FoldSet, fitted: np.ndarray) -> np.ndarray:
+    """Each fold's fit as AUC takes it.
+
+    A fold's or a site's training mean falls as its held-out cases rise, which would pull AUC below a half. So it is
+    taken off.
+    """
+    sites = DesignMatrix(np.empty((fitted.shape[1], 0)), folds.covariates.sites)
+    return folds.with_covariates(sites).residual(fitted)
+
+
+def _table(assessment: Assessment) -> pd.DataFrame:
+    rows = []
+    simpler = "mean"
+    for model in MODELS:
+        row: dict[str, str | float] = {"model": model}
+        if model in assessment.metrics:
+            intervals = assessment.intervals(model)
+            row |= intervals["r2"].columns("r2")
+            row |= assessment.intervals(model, less=simpler)["r2"].columns("gain")
+            row["auc"] = intervals["auc"].estimate if "auc" in intervals else np.nan
+            simpler = model
+        rows.append(row)
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def baselines(folds: BaselineFolds, scoring: Scoring, values: Sequence[np.ndarray], headline: HeldOut) -> Baselines:
+    """Compare the headline method with the simpler models. `values` holds the target's `fold_values` by repeat."""
+    splits = folds.splits
+    predicted = {}
+    ranked = {}
+    first_fits = {}
+    for model, repeats in folds.by_model.items():
+        fits = [repeat.fitted(y) for repeat, y in zip(repeats, values, strict=True)]
+        predicted[model] = scoring.pooled(fits)
+        ranked[model] = predicted[model]
+        if scoring.target.kind == "binary":
+            ranked[model] = scoring.pooled([_for_ranking(*pair) for pair in zip(folds.repeats, fits, strict=True)])
+        first_fits[model] = fits[0]
+
+    # The headline's score is what the brain adds to the fit of whatever was removed from it.
+    removed = "covariates" if splits.design.global_column is None else "global"
+    score = headline.scores[:1, splits.held_out].sum(axis=0)
+    predicted["brain"] = predicted[removed] + score
+    ranked["brain"] = ranked[removed] + score
+    first_fits["brain"] = first_fits[removed] + headline.leading_fold_scores
+
+    # Rounding must break no tie between people whose covariates are equal.
+    methods = {
+        model: scoring.of_scored(Predictions(predicted[model][None], ranked[model][None].round(9)))
+        for model in predicted
+    }
+    noise = TrainingNoise.of(folds.repeats[0], values[0], first_fits) if splits.is_cross_validated else None
+    assessment = assess(scoring.outcome_of(scoring.raw, scoring.raw), methods, noise=noise, seed=splits.seed)
+    predictions = pd.DataFrame({"raw": scoring.raw, **predicted, "scored": scoring.is_scored}, splits.held_out)
+    return Baselines(_table(assessment), predictions)

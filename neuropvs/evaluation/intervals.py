@@ -1,0 +1,108 @@
+"""95% intervals for the accuracy that the final model has in new people.
+
+For a model that never saw the scored people, a bootstrap of those people is enough. In cross-validation it is not. For
+a score that is linear in the training targets, s_i = sum_j A_ij y_j, the part of sum_i s_i y_i that is due to noise is
+sum_ij A_ij e_i e_j. Each pair of people is in it twice, as (i, j) and as (j, i), so its variance is twice what a
+bootstrap of fixed scores finds. The part that is due to true signal has just the bootstrap's variance. So
+
+    variance = bootstrap variance * (1 + the share of the score's variance that is noise from its training rows)
+
+This is the covariance between folds that Bates, Hastie and Tibshirani (2023) estimate by nested cross-validation. Here
+the share is a delete-d jackknife over the folds that were fitted anyway.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from neuropvs.evaluation.fold_set import FoldSet
+
+Z_95 = float(ndtri(0.975))
+BOUNDS = {"r": (-1.0, 1.0), "r2": (-np.inf, 1.0), "auc": (0.0, 1.0), "mae": (0.0, np.inf), "rmse": (0.0, np.inf)}
+LOWER_IS_BETTER = ("mae", "rmse")
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+    def columns(self, name: str) -> dict[str, float]:
+        return {name: self.estimate, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+def percentile_interval(values: np.ndarray) -> Interval:
+    """From the estimate followed by its bootstrap draws."""
+    draws = values[1:][np.isfinite(values[1:])]
+    if len(draws) == 0:
+        return Interval(values[0], np.nan, np.nan)
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return Interval(values[0], low, high)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingNoise:
+    """How much of each method's score is noise from its training rows, judged by how far the folds' scores differ.
+
+    Attributes
+    ----------
+    in_train : Boolean array of shape (n_folds, n_rows)
+    target : array of shape (n_folds, n_rows), what the scores were fitted to
+    scores : mapping from method to array of shape (n_folds, n_rows)
+    """
+
+    in_train: np.ndarray
+    target: np.ndarray
+    scores: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(cls, folds: FoldSet, target: np.ndarray, scores: Mapping[str, np.ndarray]) -> "TrainingNoise":
+        """From one repeat. Its final fit, which holds no one out, is not used."""
+        used = folds.in_test.any(axis=1)
+        return cls(folds.in_train[used], target[used], {method: values[used] for method, values in scores.items()})
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        values = values * self.in_train
+        mean = values.sum(axis=1, keepdims=True) / self.in_train.sum(axis=1, keepdims=True)
+        return (values - mean) * self.in_train
+
+    def share(self, method: str, less: str | None = None) -> float:
+        """Of one method's score, or of what it has beyond another's."""
+        scores = self.scores[method] if less is None else self.scores[method] - self.scores[less]
+        scores = self._centred(scores)
+        target = self._centred(self.target)
+        # A training row's score holds some of its own target, which no held-out score does.
+        slopes = np.vecdot(scores, target) / np.maximum(np.vecdot(target, target), np.finfo(float).tiny)
+        scores -= slopes[:, None] * target
+
+        membership = self.in_train.astype(float)
+        squares = scores**2 @ membership.T
+        lengths = np.sqrt(squares * squares.T)
+        n_shared = membership @ membership.T
+        n_train = np.diag(n_shared)
+        is_pair = ~np.eye(len(scores), dtype=bool) & (lengths > 1e-16 * np.vecdot(target, target).max())
+        if not is_pair.any():
+            return 1.0
+        # Noise alone would make two folds' scores correlate by the share of training rows that they have in common.
+        disagreement = 1 - (scores @ scores.T)[is_pair] / lengths[is_pair]
+        of_pure_noise = 1 - (n_shared / np.sqrt(np.outer(n_train, n_train)))[is_pair]
+        return float(max(disagreement.sum(), 0) / max(of_pure_noise.sum(), np.finfo(float).eps))
+
+
+def cross_validated_interval(
+    values: np.ndarray, metric: str, noise_share: float, n_units: int, is_difference: bool
+) -> Interval:
+    """From the estimate followed by its bootstrap draws."""
+    estimate, low, high = percentile_interval(values)
+    variance = ((high - low) / (2 * Z_95)) ** 2
+    extra = 3 * ((1 - estimate) / n_units) ** 2 if metric == "r2" and not is_difference else 0
+    worse = Z_95 * np.sqrt(variance * (1 + min(noise_share, 1)) + extra)
+    better = Z_95 * np.sqrt(variance * (1 + noise_share) + extra)
+    if metric in LOWER_IS_BETTER:
+        worse, better = better, worse
+    bounds = (-np.inf, np.inf) if is_difference else BOUNDS[metric]
+    low, high = np.clip([estimate - worse, estimate + better], *bounds)
+    return Interval(estimate, low, high)

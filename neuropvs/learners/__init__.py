@@ -1,0 +1,1 @@
+"""The methods that `evaluate` can compare, and the registry that names them."""

@@ -1,0 +1,142 @@
+"""The polyvertex scores as one learner, since they share every pass over the matrix."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from neuropvs.evaluation.dataset import MAIN_VIEW, Dataset, View
+from neuropvs.evaluation.fold_set import FoldSet
+from neuropvs.evaluation.learner import FoldFits
+from neuropvs.evaluation.significance import StandIn
+from neuropvs.evaluation.splits import Splits
+from neuropvs.learners.registry import Entry, score_methods
+from neuropvs.learners.stand_ins import StandIns
+from neuropvs.pvs.auto_pooling import Pooling
+from neuropvs.pvs.methods import Method
+from neuropvs.pvs.scores import Fit, Route, Scorer
+from neuropvs.pvs.standardised import Standardised
+from neuropvs.runtime.progress import track
+from neuropvs.runtime.tasks import run_batches
+
+
+@dataclass(frozen=True, repr=False)
+class FinalScore:
+    """One polyvertex score, fitted to all participants.
+
+    Attributes
+    ----------
+    coef : array of shape (n_features,)
+        The weights, in the units of X and y.
+    intercept : float
+    pattern : array of shape (n_features,)
+        The covariance of each feature with the score.
+    stability : array of shape (n_features,)
+        The share of the first repeat's folds in which the weight has this sign.
+    mean, sd : arrays of shape (n_features,)
+        Each feature's mean, and the SD of what the covariates leave of it.
+    scores : array of shape (n_rows,)
+        `X @ coef + intercept`, in sample and with no covariate removed.
+    signal_fraction : float
+        The estimate of S, or NaN if no method needed it.
+    prior : dict
+        PVS-auto's share for each prior, and their `signal_to_noise`. It is empty for the other methods.
+    """
+
+    coef: np.ndarray
+    intercept: float
+    pattern: np.ndarray
+    stability: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+    scores: np.ndarray
+    signal_fraction: float
+    prior: dict[str, float]
+
+    def __repr__(self) -> str:
+        return f"<FinalScore of {len(self.coef):,} features>"
+
+
+def _final_scores(Z: Standardised, fits: Sequence[Fit], y: np.ndarray) -> list[FinalScore]:
+    """From the last fold of each method's fit, and that fold's target."""
+    patterns = Z.covariances(np.array([fit.scores[-1] for fit in fits]) / Z.n_rows)
+    sd = Z.sd[-1]
+    finals = []
+    for fit, pattern in zip(fits, patterns, strict=True):
+        coef = fit.weights(-1) * Z.inverse_scale[-1]
+        final = FinalScore(
+            coef=coef.astype(Z.dtype),
+            intercept=float(y.mean() - Z.mean @ coef),
+            pattern=pattern,
+            stability=fit.stability(),
+            mean=Z.mean,
+            sd=sd,
+            scores=fit.last_scores - fit.last_scores.mean() + y.mean(),
+            signal_fraction=float(fit.signal_fraction[-1]),
+            prior=fit.prior,
+        )
+        finals.append(final)
+    return finals
+
+
+def _fit_batch(targets: np.ndarray, scorer: Scorer, methods: list[Method]) -> list[list[Fit]]:
+    return scorer.fit(targets, methods)
+
+
+class PolyvertexLearner:
+    """Some of the registry's polyvertex scores, on one view of one dataset.
+
+    Parameters
+    ----------
+    entries : list of Entry
+    families : array of shape (n_rows,)
+        PVS-auto keeps them together in its inner folds.
+    view : str
+    route : {"auto", "rows", "features", "iterative"}
+        The solver.
+    """
+
+    def __init__(
+        self, entries: Sequence[Entry], families: np.ndarray, *, view: str = MAIN_VIEW, route: Route = "auto"
+    ) -> None:
+        self._method_of = score_methods(entries)
+        self.methods = list(self._method_of)
+        self.rows_to_settle = max(entry.rows_to_settle for entry in entries)
+        self.families = families
+        self.view = view
+        self.route: Route = route
+        self._pooling: Pooling | None = None
+        self._stand_ins: StandIns | None = None
+
+    def _scorer(self, view: View, folds: FoldSet) -> Scorer:
+        if self._pooling is None and view.adjacency is not None:
+            self._pooling = Pooling(view.matrix, view.adjacency)
+        Z = Standardised(view.matrix, folds.adjustments)
+        return Scorer(Z, self.route, families=self.families, pooling=self._pooling, seed=folds.seed)
+
+    def fit_folds(
+        self, dataset: Dataset, folds: FoldSet, targets: np.ndarray
+    ) -> Iterator[dict[str, FoldFits[FinalScore]]]:
+        scorer = self._scorer(dataset.views[self.view], folds)
+        methods = list(self._method_of.values())
+        scorer.prepare(methods)
+        by_target = chain.from_iterable(run_batches(_fit_batch, targets, scorer.batch_size, scorer, methods))
+        label = "Fitting polyvertex scores" if folds.ends_with_final else None
+        for values, fits in zip(targets, track(by_target, label, len(targets)), strict=True):
+            finals: Sequence[FinalScore | None] = [None] * len(fits)
+            if folds.ends_with_final:
+                finals = _final_scores(scorer.Z, fits, values[-1])
+            yield {
+                name: FoldFits(fit.scores[None], final, {"signal_fraction": float(fit.signal_fraction[-1])})
+                for name, fit, final in zip(self.methods, fits, finals, strict=True)
+            }
+
+    def stand_ins(self, dataset: Dataset, splits: Splits, method: str) -> list[StandIn]:
+        if self._stand_ins is None:
+            self._stand_ins = StandIns(dataset.views[self.view].matrix, splits)
+        weights, keep = self._method_of[method]
+        can_be_sparse = weights == "auto" or keep < 1
+        if can_be_sparse:
+            return [self._stand_ins.ridge, self._stand_ins.strongest_feature]
+        return [self._stand_ins.ridge]

@@ -1,0 +1,143 @@
+"""From regional values to what an algorithm is fitted to: fences, covariate removal and scaling, in one fold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from neuropvs.algorithms.fitted import Search
+from neuropvs.errors import DataError
+from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.evaluation.folds import Fold
+
+FENCE_IQRS = 3
+TIED_SHARE = 0.1
+FEWEST_TIED = 5
+
+
+@dataclass(frozen=True)
+class Training:
+    """What an algorithm is given: standardised training rows, and how they depend on each other.
+
+    Attributes
+    ----------
+    X : array of shape (n_train, n_regions)
+    y : array of shape (n_train,)
+    families, sites : a label for each row; `sites` may be None
+    covariates : orthogonal columns, which have been removed from X and y, as have the sites
+    folds : for tuning; they keep families together
+    """
+
+    X: np.ndarray
+    y: np.ndarray
+    families: np.ndarray
+    sites: np.ndarray | None
+    covariates: np.ndarray
+    folds: list[Fold]
+    search: Search
+    seed: int
+
+
+def fences(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """3 IQR beyond each column's quartiles. A column whose IQR is 0 has none."""
+    first, third = np.quantile(X, [0.25, 0.75], axis=0)
+    reach = np.where(third > first, FENCE_IQRS * (third - first), np.inf)
+    return first - reach, third + reach
+
+
+def _inside_fences(X: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    low, high = fences(X[rows])
+    is_inside = (X[rows] >= low) & (X[rows] <= high)
+    return rows[is_inside.all(axis=1)]
+
+
+def without_outliers(X: np.ndarray, split: Fold) -> Fold:
+    """The rule of Pat et al.: each part drops whoever has a region beyond that part's fences."""
+    kept = Fold(_inside_fences(X, split.train), _inside_fences(X, split.test))
+    n_before = len(split.train) + len(split.test)
+    n_after = len(kept.train) + len(kept.test)
+    if n_after < n_before / 2:
+        raise DataError(
+            f"The paper's outlier rule would drop {n_before - n_after} of {n_before} participants. "
+            "Leave out --protocol paper, so that outliers are clipped instead."
+        )
+    return kept
+
+
+def _inverse_sd(residuals: np.ndarray, raw: np.ndarray) -> np.ndarray:
+    """Of each column of `residuals`, and 0 where removing the covariates from `raw` left only rounding."""
+    sd = residuals.std(axis=0)
+    rounding = 1e-7 * np.ptp(raw, axis=0) + 1e-13 * np.abs(raw).max(axis=0)
+    return np.divide(1, sd, out=np.zeros_like(sd), where=sd > rounding)
+
+
+def _is_often_tied(X: np.ndarray) -> np.ndarray:
+    """For each column, whether one value fills a tenth of it."""
+    run = int(np.ceil(max(TIED_SHARE * len(X), FEWEST_TIED)))
+    rising = np.sort(X, axis=0)
+    return (rising[run - 1 :] == rising[: max(len(X) - run + 1, 0)]).any(axis=0)
+
+
+class Prepared:
+    """Every row's regions and target as one fold sees them. All is learnt on its training rows.
+
+    Parameters
+    ----------
+    clips : bool
+        Whether values beyond the training rows' fences are clipped to them.
+    scaled_by_itself : array of row numbers, optional
+        A test part that is standardised by its own means and SDs, as by Pat et al.
+
+    Attributes
+    ----------
+    low, high : arrays of shape (n_regions,), the fences
+    clipped : array of shape (n_rows, n_regions), in the regions' own units
+    inverse_sd : array of shape (n_regions,), of the training rows once the covariates are removed
+    y : array of shape (n_train,), standardised
+    y_sd : float, which is 0 if the covariates leave nothing of the training targets
+    """
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        adjustment: Adjustment,
+        *,
+        clips: bool,
+        scaled_by_itself: np.ndarray | None = None,
+    ) -> None:
+        self.adjustment = adjustment
+        self.train = adjustment.train
+        self.low = np.full(X.shape[1], -np.inf)
+        self.high = np.full(X.shape[1], np.inf)
+        if clips:
+            self.low, self.high = fences(X[self.train])
+        self.clipped = X.clip(self.low, self.high)
+
+        residuals = adjustment.residual(self.clipped)
+        self.inverse_sd = _inverse_sd(residuals[self.train], self.clipped[self.train])
+        self._adjusted = residuals * self.inverse_sd
+        if scaled_by_itself is not None:
+            centred = residuals[scaled_by_itself] - residuals[scaled_by_itself].mean(axis=0)
+            self._adjusted[scaled_by_itself] = centred * _inverse_sd(centred, self.clipped[scaled_by_itself])
+
+        y_residuals = adjustment.residual(y)[self.train]
+        y_inverse_sd = _inverse_sd(y_residuals[:, None], y[self.train, None]).item()
+        self.y = y_residuals * y_inverse_sd
+        self.y_sd = 1 / y_inverse_sd if y_inverse_sd else 0.0
+
+    @cached_property
+    def _keeping_ties(self) -> np.ndarray:
+        """The regions, with no covariate removed from those that often take one value.
+
+        Removal would turn the zeros of a lesion region into a copy of the covariates. A forest reads that back,
+        predicts what linear removal left of their effect, and finds signal in pure noise.
+        """
+        seen = self.clipped[self.train]
+        unadjusted = (self.clipped - seen.mean(axis=0)) * _inverse_sd(seen, seen)
+        return np.where(_is_often_tied(seen), unadjusted, self._adjusted)
+
+    def regions(self, *, is_linear: bool) -> np.ndarray:
+        """Shape (n_rows, n_regions): what a linear or a non-linear algorithm is given."""
+        has_covariates = self.adjustment.rank > 1
+        return self._keeping_ties if has_covariates and not is_linear else self._adjusted

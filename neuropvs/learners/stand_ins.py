@@ -1,0 +1,172 @@
+"""Cheap models that stand in for the learners in a permutation test.
+
+A permutation test holds for any statistic that was fixed beforehand. So these may use the principal components of the
+whole cohort, which no target steers, and a permutation then costs a few small products however many features there are.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from neuropvs.association import associate
+from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
+from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.evaluation.design import Design
+from neuropvs.evaluation.fold_set import FoldSet
+from neuropvs.evaluation.significance import Permutations, studentised_products, tail_shares_of
+from neuropvs.evaluation.splits import Splits
+from neuropvs.pvs.standardised import Standardised
+from neuropvs.runtime.tasks import run_tasks
+
+# Ridge regression gives every component that holds more than this share of the variance about the same weight.
+PENALTIES = np.array([1 / 3, 1 / 30, 1 / 300])
+MOST_ROWS_FOR_ALL_COMPONENTS = 1500
+LEADING_COMPONENTS = 500
+MOST_LANDMARKS = 1000
+# Averaging over more repeats than these adds no power.
+ROWS_TO_SETTLE = 600
+MOST_REPEATS = 4
+
+
+@dataclass(frozen=True)
+class Components:
+    """Principal components over the rows, of standardised features from which the covariates have been removed."""
+
+    vectors: np.ndarray  # (n_rows, n_components), orthonormal
+    shares: np.ndarray  # (n_components,), of the whole variance
+
+
+def principal_components(matrix: BlockMatrix, cohort_fit: Adjustment) -> Components:
+    """All of them in a small cohort. In a large one, the leading ones, by a randomised Nyström approximation."""
+    Z = Standardised(matrix, [cohort_fit])
+    n_rows, n_features = matrix.shape
+
+    def gram_times(columns: np.ndarray) -> np.ndarray:
+        residuals = cohort_fit.residual(columns)
+        return Z.gram_times(residuals.T, np.zeros(columns.shape[1], dtype=int)).T
+
+    if n_rows <= min(MOST_ROWS_FOR_ALL_COMPONENTS, n_features):
+        variances, vectors = np.linalg.eigh(gram_times(np.eye(n_rows)))
+    else:
+        count = n_features if n_rows <= MOST_ROWS_FOR_ALL_COMPONENTS else min(n_features, LEADING_COMPONENTS)
+        start = np.random.default_rng(0).standard_normal((n_rows, count))
+        span, _ = np.linalg.qr(gram_times(start))
+        image = gram_times(span)
+        core, axes = np.linalg.eigh(span.T @ image)
+        is_real = core > 1e-6 * core.max()
+        root = image @ (axes[:, is_real] / np.sqrt(core[is_real]))
+        vectors, singular_values, _ = np.linalg.svd(root, full_matrices=False)
+        variances = singular_values**2
+    shares = variances / (n_rows * Z.n_varying[0])
+    is_kept = shares > 1e-6 * shares.max()
+    return Components(vectors[:, is_kept], shares[is_kept])
+
+
+class RidgeStandIn:
+    """Ridge regression on the cohort's components at fixed penalties, cross-validated in the analysis's own folds.
+
+    A held-out row's score is sum_k u_k * share_k / (share_k + penalty) * (u_k' y over the training rows), with the
+    fold's covariate fit removed from each component u_k and from y.
+    """
+
+    def __init__(self, components: Components, splits: Splits, description: str) -> None:
+        self.description = description
+        self._vectors = components.vectors
+        self._shrinkage = components.shares / (components.shares + PENALTIES[:, None])
+        self._repeats = splits.repeats(min(splits.n_repeats(ROWS_TO_SETTLE), MOST_REPEATS))
+        self._is_scored = splits.is_scored
+        self._refit = splits.design.cohort_fit if splits.holds_out_sites else None
+        self._held_out_vectors = [self._held_out_parts(folds) for folds in self._repeats]
+
+    def _held_out_parts(self, folds: FoldSet) -> list[np.ndarray]:
+        pairs = zip(folds.adjustments, folds.is_scored, strict=True)
+        return [adjustment.residual(self._vectors)[is_scored] for adjustment, is_scored in pairs]
+
+    def _held_out(self, targets: np.ndarray) -> np.ndarray:
+        """Shape (n_rows, 1 + n_penalties, n_targets): the held-out targets, and then each penalty's scores."""
+        n_rows, n_targets = targets.shape
+        totals = np.zeros((n_rows, 1 + len(PENALTIES), n_targets))
+        counts = np.zeros(n_rows)
+        for folds, parts in zip(self._repeats, self._held_out_vectors, strict=True):
+            for adjustment, in_train, rows, vectors in zip(
+                folds.adjustments, folds.in_train, folds.is_scored, parts, strict=True
+            ):
+                if not rows.any():
+                    continue
+                residuals = adjustment.residual(targets)
+                loadings = self._vectors.T @ (residuals * in_train[:, None])
+                totals[rows, 0] += residuals[rows]
+                totals[rows, 1:] += (vectors[:, None] * self._shrinkage) @ loadings
+                counts += rows
+        return totals / np.maximum(counts, 1)[:, None, None]
+
+    def statistics(self, targets: np.ndarray) -> np.ndarray:
+        """Shape (n_penalties, n_targets), from targets of the shape (n_targets, n_rows)."""
+        held_out = self._held_out(targets.T)
+        if self._refit is not None:
+            held_out = self._refit.residual(held_out.reshape(len(held_out), -1)).reshape(held_out.shape)
+        held_out = np.moveaxis(held_out[self._is_scored], 0, -1)
+        held_out = held_out - held_out.mean(axis=-1, keepdims=True)
+        return studentised_products(held_out[0], held_out[1:])
+
+    def tail_shares(self, permutations: Permutations) -> np.ndarray:
+        observed = self.statistics(permutations.residuals[None])
+        permuted = run_tasks(_batch_statistics, permutations.batches, self, permutations, label="Testing for signal")
+        return tail_shares_of(np.hstack([observed, *permuted]))
+
+
+def _batch_statistics(number: int, stand_in: RidgeStandIn, permutations: Permutations) -> np.ndarray:
+    return stand_in.statistics(permutations.batch(number))
+
+
+class StrongestFeature:
+    """The most significant single feature, which finds a signal that is too sparse for ridge regression.
+
+    Bonferroni's p of its studentised t already holds its error rate. So it needs no permuting: the permuted targets
+    are given the evenly spread p-values that a test without Bonferroni's caution would give them.
+    """
+
+    description = "the strongest single feature, with Bonferroni's correction"
+
+    def __init__(self, matrix: BlockMatrix, design: Design) -> None:
+        self._matrix = matrix
+        self._design = design
+
+    def tail_shares(self, permutations: Permutations) -> np.ndarray:
+        association = associate(self._matrix, permutations.residuals, **self._design.keywords)
+        evenly_spread = np.arange(1, permutations.count + 1) / (1 + permutations.count)
+        observed = max(np.nanmin(association.p_bonferroni), evenly_spread[0])
+        return np.append(observed, evenly_spread)[None]
+
+
+def _radial_basis_features(matrix: BlockMatrix, cohort_fit: Adjustment) -> np.ndarray:
+    """Columns whose products approximate the RBF kernel of the standardised features."""
+    from sklearn.kernel_approximation import Nystroem  # It is slow to import, and few runs need it.
+
+    residuals = cohort_fit.residual(np.hstack([matrix.block(span) for span in matrix.spans]))
+    standardised = residuals * Standardised(matrix, [cohort_fit]).inverse_scale[0]
+    n_rows, n_features = matrix.shape
+    kernel = Nystroem(gamma=1 / n_features, n_components=min(n_rows, MOST_LANDMARKS), random_state=0)
+    return kernel.fit_transform(standardised)
+
+
+class StandIns:
+    """The stand-ins for one view. Each is made when a target first needs it, and then serves all the others."""
+
+    def __init__(self, matrix: BlockMatrix, splits: Splits) -> None:
+        self._matrix = matrix
+        self._splits = splits
+        self.strongest_feature = StrongestFeature(matrix, splits.design)
+
+    @cached_property
+    def ridge(self) -> RidgeStandIn:
+        components = principal_components(self._matrix, self._splits.design.cohort_fit)
+        description = "the studentised r of cross-validated ridge regression at three penalties"
+        return RidgeStandIn(components, self._splits, description)
+
+    @cached_property
+    def kernel_ridge(self) -> RidgeStandIn:
+        cohort_fit = self._splits.design.cohort_fit
+        features = as_blocks(_radial_basis_features(self._matrix, cohort_fit))
+        return RidgeStandIn(principal_components(features, cohort_fit), self._splits, "the same with an RBF kernel")
