@@ -8,10 +8,27 @@ import pytest
 from hypothesis import settings
 
 from neuropvs.cli import run
+from neuropvs.evaluation import splits
 from neuropvs.simulate import simulate_cohort
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+MOST_DEFAULT_REPEATS = splits.MOST_DEFAULT_REPEATS
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_repeat_by_default():
+    """Small cohorts would cross-validate up to 30 times. Shared fixtures get one too; subprocesses do not."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(splits, "MOST_DEFAULT_REPEATS", 1)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def default_repeats_where_marked(request, monkeypatch):
+    if request.node.get_closest_marker("default_repeats"):
+        monkeypatch.setattr(splits, "MOST_DEFAULT_REPEATS", MOST_DEFAULT_REPEATS)
 
 
 @pytest.fixture(scope="session")
