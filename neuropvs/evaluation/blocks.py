@@ -1,7 +1,7 @@
 """Participants-by-features matrices, read a block of columns at a time from memory or from disk."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol, TypeVar, runtime_checkable
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,6 +74,47 @@ class ArrayBlocks:
 
     def block(self, span: slice) -> np.ndarray:
         return self.values[:, span]
+
+
+class SideBySide:
+    """Matrices of the same rows as one, without a copy. Its blocks are theirs.
+
+    Attributes
+    ----------
+    columns : list of slice
+        Where each of the matrices lies.
+    """
+
+    def __init__(self, matrices: Sequence[BlockMatrix]) -> None:
+        self.dtype = np.result_type(*(matrix.dtype for matrix in matrices))
+        self.columns: list[slice] = []
+        self.spans: list[slice] = []
+        self._source_at: dict[int, tuple[BlockMatrix, slice]] = {}
+        offset = 0
+        for matrix in matrices:
+            self.columns.append(slice(offset, offset + matrix.shape[1]))
+            for span in matrix.spans:
+                self.spans.append(slice(offset + span.start, offset + span.stop))
+                self._source_at[offset + span.start] = (matrix, span)
+            offset += matrix.shape[1]
+        self.shape = (matrices[0].shape[0], offset)
+
+    def block(self, span: slice) -> np.ndarray:
+        matrix, span_in_matrix = self._source_at[span.start]
+        return matrix.block(span_in_matrix).astype(self.dtype, copy=False)
+
+
+class SparseSideBySide(SideBySide):
+    """The same for matrices that are all mostly zeros, which stay quick to multiply."""
+
+    def operator(self, span: slice) -> Operator:
+        matrix, span_in_matrix = self._source_at[span.start]
+        return cast(SparseMatrix, matrix).operator(span_in_matrix)
+
+
+def side_by_side(matrices: Sequence[BlockMatrix]) -> SideBySide:
+    are_sparse = all(isinstance(matrix, SparseMatrix) for matrix in matrices)
+    return SparseSideBySide(matrices) if are_sparse else SideBySide(matrices)
 
 
 def as_blocks(X: ArrayLike | BlockMatrix) -> BlockMatrix:
