@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from neuropvs.brain.space import Part, Regions, Space, Surface, Voxels
+from neuropvs.brain.space import Edges, Part, Regions, Space, Surface, Voxels
 
 
 def _describe_part(part: Part) -> dict[str, object]:
@@ -19,11 +19,13 @@ def _describe_part(part: Part) -> dict[str, object]:
             "affine": part.affine.tolist(),
             "code": part.code,
         }
+    if isinstance(part, Edges):
+        return {"kind": "edges", "n_nodes": int(part.n_nodes), "names": part.names}
     return {"kind": "regions", "names": part.names}
 
 
 def space_to_arrays(space: Space) -> dict[str, np.ndarray]:
-    """The arrays `space` (JSON text), `space_kept` and `space_part<i>` (the vertices or voxels that a part lists)."""
+    """The arrays `space` (JSON text), `space_kept` and `space_part<i>` (a part's vertices, voxels or parcels)."""
     description = {
         "format": space.format,
         "name": space.name,
@@ -32,6 +34,8 @@ def space_to_arrays(space: Space) -> dict[str, np.ndarray]:
     }
     if space.cohort:
         description["cohort"] = space.cohort
+    if space.edge_values:
+        description["edge_values"] = space.edge_values
     arrays = {"space": np.array(json.dumps(description))}
     if space.kept is not None:
         arrays["space_kept"] = space.kept.astype(np.int32)
@@ -40,6 +44,8 @@ def space_to_arrays(space: Space) -> dict[str, np.ndarray]:
             arrays[f"space_part{number}"] = part.vertices
         elif isinstance(part, Voxels) and part.voxels is not None:
             arrays[f"space_part{number}"] = part.voxels
+        elif isinstance(part, Edges) and part.parcels is not None:
+            arrays[f"space_part{number}"] = np.frombuffer(part.parcels.encode(), np.uint8)
     return arrays
 
 
@@ -60,6 +66,10 @@ def space_from_arrays(arrays: Mapping[str, np.ndarray]) -> Space:
                 code=fields["code"],
             )
             parts.append(grid)
+        elif fields["kind"] == "edges":
+            names = None if fields["names"] is None else tuple(fields["names"])
+            parcels = None if listed_elements is None else listed_elements.tobytes().decode()
+            parts.append(Edges(fields["n_nodes"], names, parcels))
         else:
             parts.append(Regions(tuple(fields["names"])))
     return Space(
@@ -69,4 +79,5 @@ def space_from_arrays(arrays: Mapping[str, np.ndarray]) -> Space:
         mesh=description["mesh"],
         kept=arrays.get("space_kept"),
         cohort=description.get("cohort"),
+        edge_values=description.get("edge_values"),
     )

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-Format = Literal["gifti", "cifti", "nifti", "table"]
+MatrixFormat = Literal["pconn", "tsv", "csv", "txt", "npy", "mat"]
+Format = Literal["gifti", "cifti", "nifti", "table", MatrixFormat]
+EdgeValues = Literal["r", "z", "other"]
 HEMISPHERES = {"CORTEX_LEFT": "L", "CORTEX_RIGHT": "R"}
 AFFINE_TOLERANCE_MM = 1e-3
 
@@ -140,12 +142,58 @@ class Regions:
         return f"{self.size} regions"
 
 
-Part = Surface | Voxels | Regions
+@dataclass(frozen=True)
+class Edges:
+    """Every pair of a network's nodes, once: the upper triangle of its matrix, row by row.
+
+    Attributes
+    ----------
+    n_nodes : int
+        The number of rows in the matrix.
+    names : tuple of str or None
+        The nodes' names. None if the files give none, so that a node is known only by its place.
+    parcels : str or None
+        CIFTI's XML of where the nodes lie in the brain, which is needed to write a .pconn.nii file.
+    """
+
+    n_nodes: int
+    names: tuple[str, ...] | None = None
+    parcels: str | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        return self.n_nodes * (self.n_nodes - 1) // 2
+
+    @property
+    def labels(self) -> list[str]:
+        """What tables and figures call the nodes: their names, or else node1, node2 and so on."""
+        if self.names is not None:
+            return list(self.names)
+        return [f"node{number}" for number in range(1, self.n_nodes + 1)]
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """The two nodes of each edge, of shape (size, 2), with the lower number first."""
+        return np.column_stack(np.triu_indices(self.n_nodes, 1))
+
+    def matrix_of(self, values: np.ndarray, diagonal: float) -> np.ndarray:
+        """The symmetric matrix that holds a value for each edge."""
+        matrix = np.full((self.n_nodes, self.n_nodes), diagonal, dtype=np.result_type(values, diagonal))
+        is_upper = ~np.tri(self.n_nodes, dtype=bool)
+        matrix[is_upper] = values
+        matrix.T[is_upper] = values
+        return matrix
+
+    def __str__(self) -> str:
+        return f"{self.size:,} edges between {self.n_nodes:,} {'named' if self.names else 'unnamed'} nodes"
+
+
+Part = Surface | Voxels | Regions | Edges
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Space:
-    """What each element of a vector is: a vertex, a voxel or a region.
+    """What each element of a vector is: a vertex, a voxel, a region or an edge.
 
     Maps and cohorts come with their Space, so you seldom make one. Its parts lay out a whole file, one after another.
     This is the full layout. A cohort's Space keeps only those elements that are analysed.
@@ -155,9 +203,9 @@ class Space:
 
     Attributes
     ----------
-    parts : tuple of Surface, Voxels or Regions
+    parts : tuple of Surface, Voxels, Regions or Edges
         The full layout, such as the left and then the right hemisphere.
-    format : {"gifti", "cifti", "nifti", "table"}
+    format : {"gifti", "cifti", "nifti", "table", "pconn", "tsv", "csv", "txt", "npy", "mat"}
         The format in which maps are written. Ask `is_volume`, `has_geometry` and the like what it can do.
     name : str or None
         The BIDS space label.
@@ -167,6 +215,9 @@ class Space:
         The positions of the kept elements in the full layout, rising. None means that all are kept.
     cohort : str or None
         The age group, for a template that has several.
+    edge_values : {"r", "z", "other"} or None
+        What a cohort's connectivity matrices hold: correlations, their Fisher's z, or anything else, such as
+        streamline counts. None if the Space is not a cohort's connectivity.
 
     Examples
     --------
@@ -186,11 +237,22 @@ class Space:
     mesh: str | None = None
     kept: np.ndarray | None = None
     cohort: str | None = None
+    edge_values: EdgeValues | None = None
 
     @property
     def is_regional(self) -> bool:
         """Whether the elements are the named regions of a table."""
         return self.format == "table"
+
+    @property
+    def is_connectivity(self) -> bool:
+        """Whether the elements are the edges of a connectivity matrix."""
+        return isinstance(self.parts[0], Edges)
+
+    @property
+    def holds_correlations(self) -> bool:
+        """Whether the elements are correlations between nodes, or their Fisher's z."""
+        return self.edge_values in ("r", "z")
 
     @property
     def is_volume(self) -> bool:
@@ -215,7 +277,7 @@ class Space:
     @property
     def has_geometry(self) -> bool:
         """Whether the elements have places and neighbours, so that maps can be smoothed and clustered."""
-        return not self.is_regional
+        return not (self.is_regional or self.is_connectivity)
 
     @property
     def n_files(self) -> int:
@@ -265,6 +327,23 @@ class Space:
             if isinstance(part, Regions):
                 names.extend(part.names)
         return [names[position] for position in self.positions]
+
+    @property
+    def network(self) -> Edges:
+        """The one part of a Space of connectivity."""
+        (network,) = self.parts
+        assert isinstance(network, Edges)
+        return network
+
+    @property
+    def node_names(self) -> list[str]:
+        """The name of every node of a Space of connectivity. Nodes that have none are node1, node2 and so on."""
+        return self.network.labels
+
+    @property
+    def edge_nodes(self) -> np.ndarray:
+        """The two nodes of each kept edge, of shape (size, 2), as places in `node_names`."""
+        return self.network.nodes[self.positions]
 
     def spans(self) -> Iterator[tuple[Part, slice]]:
         """Yield each part with its stretch of the full layout."""
