@@ -41,9 +41,9 @@ SELECTORS = {
 
 def association_findings(cohort: Simulated, seed: int, permutations: int = PERMUTATIONS) -> dict[str, float]:
     result = analyse(cohort, "association", seed, tfce=cohort.is_on_grid, permutations=permutations)
-    maps = {item.statistic: item.values for item in result.writers[0].keywords["items"] if item.method == "association"}
-    found = {title: maps[name].min() < ALPHA for name, title in CORRECTIONS.items() if name in maps}
-    return found | {"Uncorrected": np.mean(maps["p"] < ALPHA)}
+    maps = {statistic: result.maps[method, statistic].values for method, statistic in result.maps if method == "association"}
+    found = {title: np.nanmin(maps[name]) < ALPHA for name, title in CORRECTIONS.items() if name in maps}
+    return found | {"Uncorrected": np.sum(maps["p"] < ALPHA) / result.summary["n_features"]}
 
 
 def findings(cohort: Simulated, analysis: str, seed: int) -> dict[str, float]:
