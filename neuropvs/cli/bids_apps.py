@@ -3,11 +3,16 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from neuropvs.errors import MissingInputError, UsageError
 
-LEVELS = {"group": "group", "participant": "participant", "dataset": "group", "subject": "participant"}
+LEVELS: dict[str, Literal["group", "participant"]] = {
+    "group": "group",
+    "participant": "participant",
+    "dataset": "group",
+    "subject": "participant",
+}
 SYNONYMS = {
     "-w": "--work-dir",
     "-v": "--verbose",

@@ -17,7 +17,7 @@ def check_whole_numbers(app: App, words: Sequence[str]) -> None:
     """Refuse a fraction where a whole number belongs. The parser would round it."""
     names_a_command = bool(words) and not words[0].startswith("-") and words[0] in app
     command = app[words[0]] if names_a_command else app
-    integer_options = set()
+    integer_options: set[str] = set()
     for argument in command.assemble_argument_collection():
         if _holds_integers(argument.hint):
             integer_options.update(argument.names)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -61,7 +62,7 @@ def _limit_threads(n_jobs: int | None) -> None:
 
 
 @app.default
-def analyse(
+def run_analysis(
     input: Path,
     output: Path,
     level: str,
@@ -92,22 +93,18 @@ def analyse(
     """
     if level not in LEVELS:
         raise UnknownLevelError(f"The level is group or participant, not {level!r}.")
-    level = LEVELS[level]
-    options = Options(input, output, selection, columns, design, methods, running)
-    check_options_apply(options, level)
+    # `analyse` checks these too, but only after imports that take seconds.
+    check_options_apply(Options(input, output, selection, columns, design, methods, running), LEVELS[level])
     _limit_threads(running.n_jobs)
-    from neuropvs.cli.display import display, show_results
 
+    from neuropvs.cli.display import display
+    from neuropvs.cli.tables import show_results
+    from neuropvs.workflows.analyse import analyse
+
+    keywords = asdict(selection) | asdict(columns) | asdict(design) | asdict(methods) | asdict(running)
     with display(verbose):
-        if level == "participant":
-            from neuropvs.workflows.participant import run_participants
-
-            run_participants(options)
-            return
-        from neuropvs.workflows.group import run_group
-
-        folders = [result.folder for result in run_group(options)]
-    show_results(output, folders)
+        results = analyse(input, output=output, level=LEVELS[level], **keywords)
+    show_results(results, output)
 
 
 @app.command
@@ -224,12 +221,13 @@ def demo(output: Path = Path("demo"), /, *, overwrite: bool = False) -> None:
     overwrite
         Replace the results of an earlier demo.
     """
-    from neuropvs.cli.display import display, show_results
+    from neuropvs.cli.display import display
+    from neuropvs.cli.tables import show_results
     from neuropvs.workflows.demo import run_demo
 
     with display():
-        folders = run_demo(output, overwrite)
-    show_results(output, folders)
+        results = run_demo(output, overwrite)
+    show_results(results, output)
 
 
 def dispatch(arguments: list[str]) -> None:

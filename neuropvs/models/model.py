@@ -108,6 +108,32 @@ class Model:
         Whether the regions are those of an atlas that is not bundled.
     details : dict
         What the method records of its fit, such as its signal fraction.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import neuropvs
+    >>> rng = np.random.default_rng(0)
+    >>> ids = [f"sub-{number:03d}" for number in range(100)]
+    >>> names = ["Left-Hippocampus", "Right-Hippocampus", "Left-Amygdala", "Right-Amygdala"]
+    >>> regions = pd.DataFrame(rng.normal(size=(100, 4)), index=ids, columns=names)
+    >>> table = pd.DataFrame({"memory": regions["Left-Hippocampus"] + rng.normal(size=100)})
+    >>> results = neuropvs.analyse(regions, phenotype=table, target="memory", pvs_methods="pvsB", repeats=1)
+    >>> model = results["memory"]["pvs"].model
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = model.save(folder)
+    ...     loaded = neuropvs.load_model(path)
+    >>> loaded
+    <Model: pvsB of memory, n = 100, 4 weights>
+
+    A newcomer has a large left hippocampus, and no value for the right amygdala:
+
+    >>> newcomer = pd.Series([2.0, 0.0, 0.0, np.nan], index=names)
+    >>> scored = loaded.score(newcomer[list(loaded.space.full.region_names)])
+    >>> scored.score > 1, scored.coverage < 1
+    (True, True)
     """
 
     space: Space
@@ -235,6 +261,10 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     ------
     DataError
         If the file is damaged, is not a model, or is from a newer version.
+
+    See Also
+    --------
+    Model : What it holds, with an example of saving, loading and scoring.
     """
     # Within this block, a missing key or a wrong value is reported as damage to the file.
     with read_stored_file(Path(path), "model") as (metadata, space, arrays):

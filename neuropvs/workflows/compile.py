@@ -13,25 +13,27 @@ from neuropvs.runtime.processor import portable_processor
 
 
 def _analyse_maps(folder: Path) -> None:
+    """Most kernels are reached by running every analysis, with its report, on a small cohort."""
     from neuropvs.simulate import simulate_cohort
     from neuropvs.workflows.analyse import analyse
 
-    cohort = simulate_cohort(folder / "cohort", 80, signal_fraction=0.9, effects="smooth")
+    cohort = simulate_cohort(folder / "cohort", participants=80, signal_fraction=0.9, effects="smooth")
     analyse(
         cohort,
         output=folder / "out",
         target="cognition",
-        analysis=("pvs", "association", "regions"),
+        analysis=["pvs", "association", "regions"],
+        smooth=5,
         folds=2,
         repeats=1,
-        smooth=5,
-        pvs_methods="pvsB",
+        pvs_methods=["pvsB"],
         permutations=20,
         tfce=True,
     )
 
 
 def _pool_neighbours() -> None:
+    """PVS-auto pools neighbouring features, here along a chain."""
     from neuropvs.pvs.cross_validation import cross_validate_pvs
 
     X = np.random.default_rng(0).standard_normal((40, 200))
@@ -45,13 +47,20 @@ def _multiply_masks() -> None:
     from neuropvs.cohort.records import Entry, Record
 
     n_rows = 64
-    size = FEWEST_VALUES // n_rows
-    mask = Entry.of(Record.of((np.arange(size) < 10).astype(np.float32), True), "", "")
-    matrix = as_runs([mask] * n_rows, Features(np.ones(size, dtype=bool), np.zeros(size, dtype=np.float32)))
+    n_features = FEWEST_VALUES // n_rows
+    lesion = np.zeros(n_features, dtype=np.float32)
+    lesion[:10] = 1
+    entry = Entry.of(Record.of(lesion, zeros_are_data=True))
+    features = Features(keep=np.ones(n_features, dtype=bool), mean=np.zeros(n_features, dtype=np.float32))
+    matrix = as_runs([entry] * n_rows, features)
     assert matrix is not None
-    block = matrix.block(matrix.spans[0])
-    operator = matrix.operator(matrix.spans[0])
-    (operator @ block.T) @ operator
+
+    # Making a dense block, and multiplying from either side, each have a kernel.
+    span = matrix.spans[0]
+    block = matrix.block(span)
+    operator = matrix.operator(span)
+    gram = operator @ block.T
+    gram @ operator
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
+import doctest
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from neuropvs import load_model
+from neuropvs import Model, load_model
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 
@@ -31,3 +32,9 @@ def test_a_model_saves_to_a_folder_or_to_a_named_file(model, tmp_path, given, wr
 
 def test_a_model_prints_in_one_line(model):
     assert repr(model) == f"<Model: elasticNet of {model.target}, n = {model.n}, {len(model.weights)} weights>"
+
+
+def test_the_example_runs():
+    example = doctest.DocTestParser().get_doctest(Model.__doc__, {}, "Model", None, None)
+    outcome = doctest.DocTestRunner(verbose=False).run(example)
+    assert outcome.attempted and not outcome.failed
