@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -57,6 +58,12 @@ class DiskMatrix(ColumnBlocks):
         n_rows, width = self.block_shape(span)
         values = np.fromfile(self.path, self.dtype, count=n_rows * width, offset=self.offset(span))
         return values.reshape(n_rows, width)
+
+    def write_rows(self, file: BinaryIO, rows: np.ndarray, first_row: int) -> None:
+        """Write some whole rows to their places in the file that will become `path`."""
+        for span in self.spans:
+            file.seek(self.offset(span, first_row))
+            file.write(rows[:, span].tobytes())
 
 
 @kernel
@@ -116,7 +123,5 @@ def assemble(
         for batch in track(batches, "Writing the matrix", len(batches)):
             rows = np.empty((len(entries[batch]), n_features), dtype=np.float32)
             coverage += fill(rows, batch)
-            for span in disk_matrix.spans:
-                file.seek(disk_matrix.offset(span, batch.start))
-                file.write(rows[:, span].tobytes())
+            disk_matrix.write_rows(file, rows, batch.start)
     return disk_matrix, np.array(coverage)
