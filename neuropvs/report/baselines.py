@@ -119,7 +119,8 @@ class Baselines:
         pattern_includes_measure = self._has("global") and self._has("brain") and not self.measure_was_removed
         caption = sentences(
             "Held-out R² of the raw target in the same folds, with 95% intervals. The first gain is over the mean.",
-            self.covariates and f"The covariates are {joined(self.covariates)}.",
+            self.covariates and f"Covariates: {joined(self.covariates)}.",
+            not self._has("global") and "These data have no global measure.",
             self._has("brain") and f"The pattern is that of {in_prose(self.result.headline)}.",
             pattern_includes_measure
             and f"It takes the place of {self.measure}, which it is free to use, so its gain can be negative.",

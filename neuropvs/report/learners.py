@@ -1,6 +1,6 @@
 """What the report calls each method, and what kind it is. The registry of learners says both."""
 
-from neuropvs.report._registry import LEARNERS
+from neuropvs.learners.registry import LEARNERS
 
 # The explanations' tables have these beside the learners.
 UNIVARIATE = "univariate"  # each region's own regression, whatever the correction

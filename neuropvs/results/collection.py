@@ -43,6 +43,30 @@ class Results:
         The OUTPUT that they were loaded from.
     participants : ParticipantTables or None
         From the participant level: its `scores`, `regions`, `checks` and `exclusions`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import neuropvs
+    >>> rng = np.random.default_rng(0)
+    >>> ids = [f"sub-{number:03d}" for number in range(100)]
+    >>> names = ["lh_G_precuneus", "rh_G_precuneus", "lh_G_front_sup"]
+    >>> regions = pd.DataFrame(rng.normal(size=(100, 3)), index=ids, columns=names)
+    >>> table = pd.DataFrame({"memory": 2 * regions["lh_G_precuneus"] + rng.normal(size=100)})
+    >>> results = neuropvs.analyse(regions, phenotype=table, target="memory", repeats=1)
+    >>> result = results["memory"]["pvs"]
+    >>> result.headline
+    'pvsAuto'
+    >>> result.maps["pattern"]
+    <BrainMap 'pvsAuto pattern': 3 regions>
+    >>> figure = result.plot_performance()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     output = results.save(folder, skip_report=True)
+    ...     loaded = neuropvs.load_results(output)
+    ...     loaded["memory"]["pvs"].performance.equals(result.performance)
+    True
     """
 
     def __init__(
@@ -114,6 +138,8 @@ class Results:
         ValueError
             If `output` lies within the input folder.
         """
+        if not self._current:
+            raise UsageError("There are no current group results to save. For the participant level, give output=.")
         folder = Path(output)
         self._check_apart_from_input(folder, WRITTEN_FOLDERS)
         destination = Output(folder, overwrite)
@@ -190,7 +216,9 @@ class Results:
             return repr(self.participants)
         return "\n  ".join([self._heading(), *map(repr, self._current[:MOST_PRINTED])])
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
+        if self.participants is not None:
+            return None  # A notebook then prints the text.
         rows = [
             [result.target, result.analysis, f"{result.cohort['n_participants']:,}", result.in_brief()]
             for result in self._current[:MOST_PRINTED]

@@ -52,7 +52,24 @@ def load_results(output: str | os.PathLike[str]) -> Results:
 
     See Also
     --------
-    Results : What they offer, with an example.
+    Results : What they offer.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> import neuropvs
+    >>> rng = np.random.default_rng(0)
+    >>> ids = [f"sub-{number:03d}" for number in range(100)]
+    >>> names = ["lh_G_precuneus", "rh_G_precuneus", "lh_G_front_sup"]
+    >>> regions = pd.DataFrame(rng.normal(size=(100, 3)), index=ids, columns=names)
+    >>> table = pd.DataFrame({"memory": 2 * regions["lh_G_precuneus"] + rng.normal(size=100)})
+    >>> results = neuropvs.analyse(regions, phenotype=table, target="memory", repeats=1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     output = results.save(folder, skip_report=True)
+    ...     neuropvs.load_results(output).targets
+    ['memory']
     """
     folder = Path(output)
     standings = survey(folder)
@@ -86,7 +103,7 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
 
     See Also
     --------
-    load_results : Load all the results of an OUTPUT.
+    load_results : Load all the results of an OUTPUT, with an example.
     """
     path = Path(os.path.abspath(folder))  # noqa: PTH100 (links are kept, since group/ may be one)
     output = path.parent.parent.parent

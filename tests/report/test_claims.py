@@ -108,11 +108,12 @@ def test_a_tables_pattern_does_not_depend_on_its_units(table):
         ({}, "39 permutations of the residualised target (within sites)", "false discovery"),
         ({"permutations": 0}, "false discovery rate of 0.05", "Winkler"),
         ({"where": ["dx == control", "fd < 0.3"]}, "Only rows with dx == control and fd < 0.3 were", "orientation"),
-        ({"permutations": 0}, "five standard errors.", "Failing that"),
-        ({}, "cross-validation with 39 permutations", "999"),
+        ({"test": "Nothing was permuted."}, "Nothing was permuted.", "five standard errors"),
+        ({}, "They were assessed by 3-fold cross-validation.", "split once"),
+        ({"splitting": "splitter"}, "3 folds of a given scikit-learn splitter", "3-fold"),
         ({"tfce": True}, "Smith and Nichols 2009", "|t|"),
         ({"protocol": "paper"}, "Each part was standardised by itself", "clipped"),
-        ({"cv": "site"}, "without the held-out site's mean", "3-fold"),
+        ({"cv": "site", "splitting": "sites"}, "without the held-out site's mean", "3-fold"),
         ({"search": "paper"}, "full grids", "a search of"),
         ({"smooth": 6.0}, "6 mm FWHM", "resampled"),
     ],
@@ -127,21 +128,66 @@ def test_the_methods_follow_the_settings(table, options, said, unsaid):
 
 
 def test_the_methods_state_the_constants_that_the_analyses_use(table):
-    from neuropvs.algorithms.preparation import FENCE_IQRS
     from neuropvs.cohort.features import PRESENT_SHARE
-    from neuropvs.evaluation import held_out, significance
-    from neuropvs.pvs import cross_validation
-    from neuropvs.workflows import regions
+    from neuropvs.learners.preparation import FENCE_IQRS
+    from neuropvs.learners.regional import MOST_NESTED_FOLDS
 
-    results = list(load_results(table))
-    for result in results:
-        result.options["permutations"] = None
-    text = " ".join(methods_text(results))
-    assert (
-        f"{cross_validation.BOOTSTRAP_DRAWS:,} bootstrap" in text and f"{regions.BOOTSTRAP_DRAWS:,} bootstrap" in text
-    )
-    assert f"up to {sum(significance.BATCHES)} permutations" in text and f"{held_out.PERMUTATIONS} permutations" in text
+    text = " ".join(methods_text(list(load_results(table))))
     assert f"over {FENCE_IQRS} interquartile" in text and f"{PRESENT_SHARE:.0%} of rows" in text
+    assert f"at most {MOST_NESTED_FOLDS} such folds" in text
+    for analysis in ("pvs", "regions"):
+        summary = result_of(table, analysis).summary
+        assert summary["test"] in text and summary["intervals"] in text
+
+
+@pytest.mark.parametrize(
+    ("brain_gain", "claim", "is_qualified"),
+    [
+        ((0.2, 0.1, 0.3), "adds detectably to the map's mean: R² = 0.45 (gain 0.20, 95% interval 0.10 to", False),
+        ((0.2, -0.01, 0.4), "adds nothing detectable to the map's mean", True),
+        ((-0.2, -0.3, -0.1), "does worse than that", True),
+    ],
+)
+def test_the_answer_says_what_the_pattern_adds_to_the_global_measure(gifti, copy, brain_gain, claim, is_qualified):
+    output = copy(gifti)
+    gain, low, high = np.array([(0.1, 0.05, 0.15), (0.15, 0.1, 0.2), brain_gain]).T
+    changes = {"r2": gain.cumsum(), "gain": gain, "gain_low": low, "gain_high": high}
+    change_table(output / "group/cognition/pvs/baselines.tsv", lambda rows: rows.assign(**changes))
+    result = result_of(output, "pvs")
+    _, verdict, detail = result.section().answer()
+    assert "alone give R² = 0.10 for the raw target. With the map's mean they give R² = 0.25." in detail
+    assert claim in detail and ("add nothing detectable" in verdict) == is_qualified
+    r2_axes, gain_axes = result.plot_baselines().axes
+    assert r2_axes.get_xlim() == gain_axes.get_xlim()
+    np.testing.assert_allclose(r2_axes.lines[0].get_xdata(), gain.cumsum())
+    np.testing.assert_allclose(gain_axes.lines[1].get_xdata(), gain[low <= 0])
+
+
+def test_a_bound_is_no_p_value_and_no_test_is_no_verdict(table, copy):
+    output = copy(table)
+    path = output / "group/score/pvs/performance.tsv"
+    change_table(path, lambda rows: rows.assign(p_permutation=0.001, p_is_bound=True, n_permutations=999))
+    assert "The permutation test gives p < 0.001." in result_of(output, "pvs").section().answer().detail
+    change_table(path, lambda rows: rows.assign(p_permutation=np.nan, p_is_bound=False, signal=np.nan))
+    section = result_of(output, "pvs").section()
+    assert section.answer().verdict == "Signal was not tested." and "adds detectably" not in section.answer().detail
+    assert {row[-1] for row in section.performance_table().rows} == {"not tested"}
+
+
+def test_repeats_are_stated_as_each_method_had_them(table, copy):
+    output = copy(table)
+    change_table(output / "group/score/regions/performance.tsv", lambda rows: rows.assign(repeats=[1, 3, 3, 2]))
+    text = " ".join(methods_text([result_of(output, "regions")]))
+    assert "It was done 1 to 3 times with new folds (see performance.tsv for each method)" in text
+
+
+def test_the_learning_curves_bands_are_the_saved_ones(gifti):
+    result = result_of(gifti, "pvs")
+    plot = next(block for block in result.section().blocks() if block.title == "Learning curve")
+    summary = result.tables["learning_curve_summary"]
+    first = summary[summary["method"] == summary["method"][0]]
+    band = plot.draw().axes[0].collections[0].get_paths()[0].vertices[:, 1]
+    assert set(band) == {*first["r_low"], *first["r_high"]}
 
 
 def test_only_what_was_done_is_cited(cifti):

@@ -16,8 +16,8 @@ from tests.builders import build, save_table
 from tests.report.pages import HOSTILE, Page, analyse, change_json, change_table, figures
 
 REGIONAL = (
-    "predictions subgroups bootstrap minus-ols minus-elasticNet importance leading agreement selected selection "
-    "uncertainty ale interactions"
+    "baselines predictions subgroups bootstrap minus-ols minus-elasticNet importance leading agreement selected "
+    "selection uncertainty ale interactions"
 )
 
 
@@ -31,7 +31,7 @@ def words_in(path):
 
 
 def test_every_kind_of_figure_is_saved_in_both_formats(table, gifti, nifti):
-    pvs = [f"pvs_{name}" for name in ("checks", "predictions", "subgroups", "methods", "maps")]
+    pvs = [f"pvs_{name}" for name in ("checks", "baselines", "predictions", "subgroups", "methods", "maps")]
     expected = [*pvs, "association_maps", *(f"regions_{name}" for name in REGIONAL.split())]
     assert figures(table) == {f"score_{name}" for name in expected}
     assert all(words_in(table / "figures" / f"{name}.svg") for name in figures(table))
@@ -138,9 +138,9 @@ def test_tables_and_maps_may_be_empty_or_gone(table, copy, no_viewer, emptied):
     output = copy(table)
     shutil.rmtree(output / "figures")
     for path in output.glob("group/*/*/*"):
-        if emptied and path.suffix == ".tsv" and path.stem != "performance":
+        if emptied and path.suffix == ".tsv" and path.stem not in ("performance", "baselines"):
             change_table(path, lambda rows: rows.head(0))
-        elif path.name not in ("run.json", "performance.tsv"):
+        elif path.name not in ("run.json", "performance.tsv", "baselines.tsv"):
             path.unlink()
     write_report(output)
     assert Page(output)["answer"] == Page(table)["answer"] and "missing or damaged" in Page(output)["target-1"]

@@ -7,6 +7,7 @@ import pytest
 
 from neuropvs import load_results
 from neuropvs.report import page, write_report
+from neuropvs.report.methods import methods_text
 from tests.report.pages import Page, figures
 
 STORED = Path(__file__).parents[1] / "stored" / "results-0.3"
@@ -24,6 +25,18 @@ def test_the_page_gives_that_versions_numbers_and_methods(tmp_path, monkeypatch)
         assert said in parsed["methods"]
     assert "baselines" not in parsed["methods"] and "jackknife" not in parsed["methods"]
     assert {"score_pvs_predictions", "score_regions_leading"} <= figures(output)
+
+
+@pytest.mark.parametrize(
+    ("permutations", "said", "unsaid"),
+    [(0, "five standard errors.", "Failing that"), (39, "cross-validation with 39 permutations", "999")],
+)
+def test_its_test_follows_the_settings(permutations, said, unsaid):
+    results = list(load_results(STORED / "trained"))
+    for result in results:
+        result.options["permutations"] = permutations
+    text = " ".join(methods_text(results))
+    assert said in text and unsaid not in text
 
 
 def test_its_validation_fitted_the_covariates_in_the_cohort_itself():

@@ -198,12 +198,12 @@ class PredictionSection(Section[PredictionResult]):
         is_untested = has_model and pd.isna(row["signal"])
         detail = sentences(
             has_model and self._accuracy(row),
-            has_model and self._covariates(row),
-            not has_model and "No region survived correction, so there is no univariate model to test.",
             has_signal
             and result.in_target_units
             and row["r2"] <= 0
             and "The scores order people better than chance, but as values they are no closer than the mean.",
+            has_model and self._covariates(row),
+            not has_model and "No region survived correction, so there is no univariate model to test.",
             self.about_the_model(),
             not has_signal
             and others
@@ -213,7 +213,7 @@ class PredictionSection(Section[PredictionResult]):
         if has_signal:
             verdict = f"The brain data predict {result.target}."
             if self.baselines.global_measure_suffices:
-                verdict += f" But they do so no better than {self.baselines.measure}, as far as can be told."
+                verdict += f" But they add nothing detectable to {self.baselines.measure}."
         elif is_untested:
             verdict = "Signal was not tested."
         elif others:
@@ -286,6 +286,10 @@ class PredictionSection(Section[PredictionResult]):
             "within-site figures take off each site's mean error first.",
             has_several and "* The method fixed beforehand.",
             self.shows_squared_r and "r² is Zhao et al.'s squared r, and 0 where r is negative.",
+            self.is_cross_validated
+            and performance["p_permutation"].isna().any()
+            and not self.is_from_version_0_3
+            and "A method with no p has signal if its r is over five standard errors, and is otherwise not tested.",
             self.performance_notes(),
             any(map(is_univariate, performance.index)) and "Univariate rows give the median over surviving regions.",
             self.errors_are_in_sds and "Errors are in SDs of the target.",

@@ -81,12 +81,12 @@ class PVSSection(PredictionSection):
         if curve.empty:
             return
         summary = self.result.table_or_empty("learning_curve_summary")
-        bands = "The mean and the 95% range"
+        bands = "Bands are where 95% of single repeats are expected to fall."
         if summary.empty:
             summary = _mean_and_sd(curve)
-            bands = "Mean and SD"
+            bands = "Bands span one SD each way."
         caption = sentences(
-            f"{bands} over {curve['repeat'].nunique()} repeats, each holding out a fifth of the families.",
+            f"Means over {curve['repeat'].nunique()} repeats, each holding out a fifth of the families. {bands}",
             self.holds_out_sites and "Unlike the results above, these repeats train and test at the same sites.",
         )
         yield Plot("learning", "Learning curve", caption, partial(charts.learning_curve, summary))

@@ -103,7 +103,7 @@ class RegionsSection(PredictionSection):
         if self.result.table_or_empty("bootstrap").empty or n_models == 0:
             return
         if self.is_cross_validated:
-            lines = "Lines are 95% intervals. They are wider than the draws, for the dependence between folds."
+            lines = "Lines are 95% intervals. Unlike the draws, they allow for the dependence between folds."
         else:
             lines = "Thick lines are 65% intervals and thin ones 95%."
         caption = sentences(lines, self.meaning_of_dots, self.differences())
@@ -230,6 +230,9 @@ class RegionsSection(PredictionSection):
             len(methods) > 1 and f"The headline method, fixed beforehand, was {in_prose(first.headline)}.",
             any(map(is_tuned, methods))
             and f"Settings were tuned by RMSE in up to {n_tuning_folds} folds of the training rows, over {search}.",
+            any(map(is_tuned, methods))
+            and sections[0].is_cross_validated
+            and "Each fold of the cross-validation tuned its own models, in at most 5 such folds.",
             *descriptions(methods),
             inference_text(sections, version_0_3.regions_inference),
             sections[0]._explanations_text(),
