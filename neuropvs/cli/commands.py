@@ -13,8 +13,10 @@ from neuropvs.cli.bids_apps import LEVELS, in_our_spelling, with_hyphens
 from neuropvs.cli.checks import check_no_empty_value, check_whole_numbers
 from neuropvs.cli.config import with_config
 from neuropvs.cohort.selection import Columns, Selection
+from neuropvs.cohort.view_inputs import named_views
 from neuropvs.errors import UnknownLevelError
 from neuropvs.workflows.applicability import check_options_apply
+from neuropvs.workflows.config import VIEWS, read_config
 from neuropvs.workflows.options import DesignOptions, Methods, Options, Running
 
 
@@ -87,14 +89,18 @@ def run_analysis(
     level
         group analyses the cohort. participant checks, parcellates and scores each person.
     config
-        A TOML file of options. Those on the command line come first.
+        A TOML file of options, which may have a section [views.NAME] for each view. Those given here come first.
     verbose
         Print every line of the log.
     """
     if level not in LEVELS:
         raise UnknownLevelError(f"The level is group or participant, not {level!r}.")
+    view_sections = read_config(config).get(VIEWS) if config else None
+    views = named_views(input, selection, view_sections)
     # `analyse` checks these too, but only after imports that take seconds.
-    check_options_apply(Options(input, output, selection, columns, design, methods, running), LEVELS[level])
+    check_options_apply(
+        Options(input, output, selection, columns, design, methods, running, views=views), LEVELS[level]
+    )
     _limit_threads(running.n_jobs)
 
     from neuropvs.cli.display import display
@@ -103,7 +109,7 @@ def run_analysis(
 
     keywords = asdict(selection) | asdict(columns) | asdict(design) | asdict(methods) | asdict(running)
     with display(verbose):
-        results = analyse(input, output=output, level=LEVELS[level], **keywords)
+        results = analyse(input, output=output, level=LEVELS[level], views=view_sections, **keywords)
     show_results(results, output)
 
 
@@ -122,6 +128,9 @@ def simulate(
     interaction: float = 0.0,
     sites: int = 4,
     space: str | None = None,
+    views: tuple[Literal["maps", "connectivity", "lesions"], ...] = ("maps",),
+    informative_views: int | None = None,
+    nodes: int | None = None,
 ) -> None:
     """Write a simulated BIDS derivatives folder, with its true map.
 
@@ -132,13 +141,13 @@ def simulate(
     participants
         The cohort's size.
     format
-        By default, GIfTI.
+        By default, GIfTI, or NIfTI if there are lesions.
     seed
         Fixes everything that is drawn.
     signal_fraction
         The share of cognition's variance, after age, sex and site, that the maps explain.
     sparsity
-        The share of vertices or voxels that have an effect.
+        The share of vertices, voxels or edges that have an effect.
     effects
         How the effects lie on the brain.
     hemisphere
@@ -149,6 +158,12 @@ def simulate(
         The number of sites.
     space
         Another standard space, such as fsaverage6, fsLR32k or MNI152-2mm.
+    views
+        What each person has. A kind may be repeated: maps maps gives two contrasts.
+    informative_views
+        Only this many views, from the first on, bear on cognition. By default, all do.
+    nodes
+        The size of the connectivity matrices. By default, 50.
     """
     from neuropvs.cli.display import display, say
     from neuropvs.simulate import simulate_cohort
@@ -166,6 +181,9 @@ def simulate(
             hemisphere=hemisphere,
             interaction=interaction,
             sites=sites,
+            views=views,
+            informative_views=informative_views,
+            nodes=nodes,
         )
     say(f"Simulated {participants} participants in {output}")
 

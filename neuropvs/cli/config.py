@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from neuropvs.workflows.config import read_config
+from neuropvs.workflows.config import VIEWS, read_config
 
 
 def with_config(arguments: list[str]) -> list[str]:
@@ -17,7 +17,7 @@ def with_config(arguments: list[str]) -> list[str]:
     from_file = []
     for name, value in read_config(path).items():
         option = "--" + name.replace("_", "-")
-        if option not in words:
+        if option not in words and name != VIEWS:  # The views have no option. `run_analysis` reads them.
             from_file += _as_arguments(option, value)
     return [*arguments, *from_file]
 

@@ -123,6 +123,8 @@ def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
 
 def _wanted_entities(selection: Selection) -> Entities:
     wanted = {key: getattr(selection, key) for key in selection.given(OPTIONS)}
+    if selection.contrast:
+        (wanted["contrast"],) = selection.contrast  # Several have been parted into views by now.
     for item in selection.filter:
         key, equals, value = item.partition("=")
         if not equals:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.cohort.keywords import take_options
-from neuropvs.cohort.opening import BrainData, open_brain_data, open_phenotype, where_reasons
+from neuropvs.cohort.opening import BrainData, open_brain_data, open_phenotype, open_views, where_reasons
 from neuropvs.cohort.sample import Cohort
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.cohort.source import Source, describe_exclusions, global_measure_of
@@ -102,10 +102,16 @@ def load_cohort(
         scratch = TemporaryDirectory(prefix="neuropvs-")
         work_dir = scratch.name
 
-    brain = open_brain_data(root, selection, columns, Path(work_dir), supplied=supplied)
-    source = Source(root, selection, columns, outcomes, brain, supplied=supplied)
+    views = open_views(root, selection, columns, Path(work_dir), supplied=supplied)
+    if views.are_several:
+        raise UsageError(
+            f"load_cohort reads one view, and these are several: {listing(views.brains)}. "
+            "Call it for each, or pass them all to analyse."
+        )
+    source = Source(root, selection, columns, outcomes, views, supplied=supplied)
     source.table = pd.concat([source.table, _unused_columns(source)], axis=1)
-    cohort = source.sample(outcomes).cohort(Path(work_dir), memory_gb, dense=True)
+    (sample,) = source.people(outcomes).samples.values()
+    cohort = sample.cohort(Path(work_dir), memory_gb, dense=True)
 
     # A matrix on disk lives in the temporary folder, which must then last as long as the cohort.
     if scratch and isinstance(cohort.data, np.ndarray):

@@ -10,7 +10,13 @@ from neuropvs.errors import NoMatchError, UsageError
 from neuropvs.formats.names import HEMISPHERE_WORDS, hemisphere_in
 
 # The regular expression for each field and wildcard of a pattern.
-FIELDS = {"subject": "[^/]+?", "session": "[^/]+?", "run": "[^/]+?", "hemi": "(?i:left|right|lh|rh|l|r)"}
+FIELDS = {
+    "subject": "[^/]+?",
+    "session": "[^/]+?",
+    "run": "[^/]+?",
+    "hemi": "(?i:left|right|lh|rh|l|r)",
+    "view": "[^/]+?",
+}
 WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*?", "?": "[^/]"}
 ANY = "{any}"  # like *, but it may stand for different text in different files
 # For each ending of a file that only accompanies a map, the endings that the map itself may have.
@@ -22,19 +28,29 @@ _VARYING = re.compile(rf"{_RUN.pattern}|ses-[a-z0-9]+|hemi-[lr]|(?<![a-z0-9])([l
 _SESSION = re.compile(r"(?:^|[/_])ses-([A-Za-z0-9]+)")
 
 
-def find_pattern_maps(root: Path, pattern: str) -> list[MapFile]:
-    """The files under `root` that match a pattern of --maps, which must be of one kind."""
+def pattern_matches(root: Path, pattern: str) -> list[re.Match[str]]:
+    """The match of each map under `root` with a pattern of --maps, in the order of their names."""
     glob_pattern, expression = compile_pattern(pattern)
     candidates = glob.glob(glob_pattern, root_dir=root, recursive=True)  # noqa: PTH207
     names = {name.replace("\\", "/") for name in candidates}
+    matches = []
+    for name in sorted(names):
+        match = expression.fullmatch(name) or expression.fullmatch(f"./{name}")
+        if match is not None and not _accompanies_another(name, names):
+            matches.append(match)
+    if not matches:
+        raise NoMatchError(f"No file in {root} matches --maps {pattern!r}. The pattern is relative to that folder.")
+    return matches
+
+
+def find_pattern_maps(root: Path, pattern: str) -> list[MapFile]:
+    """The files under `root` that match a pattern of --maps, which must be of one kind."""
     id_prefix = "sub-" if "sub-{subject}" in pattern else ""
 
     files = []
     files_by_kind = defaultdict(list)
-    for name in sorted(names):
-        match = expression.fullmatch(name) or expression.fullmatch(f"./{name}")
-        if match is None or _accompanies_another(name, names):
-            continue
+    for match in pattern_matches(root, pattern):
+        name = match.string.removeprefix("./")
         fields = match.groupdict()
         file = MapFile(
             path=str(root / name),
@@ -45,8 +61,6 @@ def find_pattern_maps(root: Path, pattern: str) -> list[MapFile]:
         )
         files.append(file)
         files_by_kind[_kind_of(match)].append(file)
-    if not files:
-        raise NoMatchError(f"No file in {root} matches --maps {pattern!r}. The pattern is relative to that folder.")
     _check_one_kind(list(files_by_kind.values()), pattern)
     return files
 
@@ -55,7 +69,7 @@ def compile_pattern(pattern: str) -> tuple[str, re.Pattern[str]]:
     """A glob that finds the candidates, and the expression that reads their fields."""
     if "{subject}" not in pattern:
         raise UsageError(f"--maps {pattern!r} needs {{subject}} where the participant's ID is. Put it in quotes.")
-    if re.search(r"\*\{(subject|session)\}|\{(subject|session)\}\*", pattern):
+    if re.search(r"\*\{(subject|session|view)\}|\{(subject|session|view)\}\*", pattern):
         raise UsageError(
             f"--maps {pattern!r} has * right beside a field, so the field's end is unknown. Add the text between them."
         )

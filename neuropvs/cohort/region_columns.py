@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from neuropvs.anatomy import BUNDLED_REGIONS, region_of_column
+from neuropvs.anatomy.regions import SUBCORTICAL_REGIONS
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.formats.names import hemisphere_in
 from neuropvs.formats.tables import MISSING_WORDS, TextTable, column_key, read_table
@@ -39,6 +40,7 @@ _REGION_LIKE = re.compile(
 _ENIGMA_MEASURES = {"thickavg": "thickness", "surfavg": "area"}
 MISSPELT = 0.88  # lh_entorhnal is this like lh_entorhinal, but lh_temporal is not so like lh_temporalpole
 FEWEST_PARCELS = 20
+ASEG_VIEW = "aseg"
 
 
 def measure_of(column: str) -> str | None:
@@ -124,15 +126,30 @@ def regions_in(table: TextTable, key_columns: Collection[int], user_names: UserN
         unknown = [name for name in unlisted if not _NO_REGION.search(name)]
     if unknown:
         log.warning("%s: %s are no known regions, and are left out. See --region-names.", table.path, listing(unknown))
+    log.info("%s: %d regions. Other columns: %s.", table.path, len(regions), listing(other_columns, 50) or "none")
+    return regions
 
+
+def check_one_column_each(table: TextTable, regions: RegionColumns) -> None:
     n_columns = Counter(regions.values())
     repeated = [table.header[position] for position, region in regions.items() if n_columns[region] > 1]
     if repeated:
         raise DataError(
             f"{table.path} has several columns for one region ({listing(sorted(repeated), 4)}). Keep one measure."
         )
-    log.info("%s: %d regions. Other columns: %s.", table.path, len(regions), listing(other_columns, 50) or "none")
-    return regions
+
+
+def view_of_column(table: TextTable, position: int, region: str) -> str | None:
+    """The view to which a column belongs where tables hold several measures. None if nothing says what it holds."""
+    name = table.header[position]
+    table_measure = segmentation_measure(table)
+    if table_measure is not None:
+        return ASEG_VIEW if table_measure in ("volume", "") else f"{ASEG_VIEW}-{table_measure}"
+    as_parcel = _PARCEL.fullmatch(name)
+    measure = as_parcel[2].lower() if as_parcel else measure_of(name)
+    if measure is None and region in SUBCORTICAL_REGIONS:
+        return ASEG_VIEW
+    return measure
 
 
 def _recognised_regions(

@@ -100,7 +100,10 @@ def _check_one_measure(tables: Sequence[TextTable]) -> None:
     for entity in ("task", "stat", "desc"):
         values = {entities[entity] for entities in names if entity in entities}
         if len(values) > 1:
-            raise UsageError(f"The files hold different measures ({entity}-{listing(sorted(values))}). Give one.")
+            raise UsageError(
+                f"The files hold different measures ({entity}-{listing(sorted(values))}). Give one or, to "
+                "make each a view, find the files with --maps and mark the measure with {view}."
+            )
 
 
 def _sheets_of_visit_files(files: Sequence[tuple[MapFile, TextTable]], id_column: str | None) -> list[Sheet]:

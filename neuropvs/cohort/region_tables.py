@@ -13,9 +13,16 @@ from neuropvs.anatomy import BUNDLED_REGIONS
 from neuropvs.brain import Regions, Space
 from neuropvs.cohort.cells import CellReader
 from neuropvs.cohort.identity import Roster, label_of, session_key
-from neuropvs.cohort.keyed_tables import RowKey
+from neuropvs.cohort.keyed_tables import KeyedTable, RowKey
 from neuropvs.cohort.records import Decoder, Entry, Record
-from neuropvs.cohort.region_columns import measure_of, read_region_names, regions_in
+from neuropvs.cohort.region_columns import (
+    RegionColumns,
+    check_one_column_each,
+    measure_of,
+    read_region_names,
+    regions_in,
+    view_of_column,
+)
 from neuropvs.cohort.region_rows import Sheet, open_files, open_frame
 from neuropvs.cohort.region_values import blank_filler_zeros, read_values
 from neuropvs.cohort.scan_ids import superseded
@@ -38,8 +45,70 @@ class RegionRun(NamedTuple):
     is_listed: np.ndarray  # (regions,): whether any sheet has a cell for it
 
 
+class RegionFiles(NamedTuple):
+    """Opened tables, and the columns of regions that are to be read from them."""
+
+    tables: list[KeyedTable]
+    regions_of: dict[Sheet, RegionColumns]
+    names_path: Path | None  # --region-names
+
+
+def open_region_tables(
+    root: Path, selection: Selection, columns: Columns, frame: pd.DataFrame | None = None
+) -> dict[str | None, "RegionTables"]:
+    """The tables, or the DataFrame `frame`, as a view for each measure.
+
+    Unless some region comes in several measures they are one view, under None. So is the measure that --stat picks.
+    """
+    _refuse_map_options(selection)
+    if frame is None:
+        tables, sheets = open_files(root, selection, columns.id_column)
+    else:
+        tables, sheets = open_frame(frame, columns.id_column)
+
+    names_path = None
+    user_names = {}
+    if selection.region_names:
+        names_path = locate(selection.region_names, root)
+        user_names = read_region_names(names_path, [sheet.first_table for sheet in sheets])
+    regions_of = {sheet: regions_in(sheet.first_table, sheet.key_columns, user_names, sheet.layout) for sheet in sheets}
+
+    by_measure = _by_measure(regions_of)
+    if selection.stat and None not in by_measure:
+        if selection.stat.casefold() not in by_measure:
+            raise UsageError(f"--stat {selection.stat}: the region tables hold {listing(by_measure)}.")
+        by_measure = {None: by_measure[selection.stat.casefold()]}
+    return {
+        measure: RegionTables(RegionFiles(tables, regions, names_path), selection, columns)
+        for measure, regions in by_measure.items()
+    }
+
+
+def _by_measure(regions_of: dict[Sheet, RegionColumns]) -> dict[str | None, dict[Sheet, RegionColumns]]:
+    """Part the columns by what they measure, if any region has several measures. Otherwise all are under None."""
+    by_measure: dict[str | None, dict[Sheet, RegionColumns]] = defaultdict(lambda: defaultdict(dict))
+    measures_of_region = defaultdict(set)
+    for sheet, regions in regions_of.items():
+        for position, region in regions.items():
+            measure = view_of_column(sheet.first_table, position, region)
+            by_measure[measure][sheet][position] = region
+            measures_of_region[region].add(measure)
+    if all(len(measures - {None}) < 2 for measures in measures_of_region.values()):
+        return {None: regions_of}
+
+    if None in by_measure:
+        sheet, regions = next(iter(by_measure[None].items()))
+        table = sheet.first_table
+        raise DataError(
+            f"The region tables hold several measures, and {table.path} does not say which is in "
+            f"{listing((table.header[position] for position in regions), 3)}. "
+            "Give each measure's tables a section [views.NAME] in a config file."
+        )
+    return {measure: by_measure[measure] for measure in sorted(by_measure, key=str)}
+
+
 class RegionTables:
-    """Several tables joined by ID, or the DataFrame `frame`. It offers what `Maps` does.
+    """One view's tables, joined by ID. It offers what `Maps` does.
 
     Attributes
     ----------
@@ -50,27 +119,19 @@ class RegionTables:
     mask_space = None
     sides_are_assumed = False
 
-    def __init__(self, root: Path, selection: Selection, columns: Columns, frame: pd.DataFrame | None = None) -> None:
-        _refuse_map_options(selection)
-        self.paths: list[str] = []
-        if frame is None:
-            self.tables, sheets = open_files(root, selection, columns.id_column)
-            self.paths += dict.fromkeys(str(row.table.path) for sheet in sheets for row in sheet.rows)
-        else:
-            self.tables, sheets = open_frame(frame, columns.id_column)
+    def __init__(self, files: RegionFiles, selection: Selection, columns: Columns) -> None:
+        regions_of = files.regions_of
+        sheets = list(regions_of)
+        self.tables = files.tables
+        rows_in_files = [row for sheet in sheets if sheet.layout != "DataFrame" for row in sheet.rows]
+        self.paths = list(dict.fromkeys(str(row.table.path) for row in rows_in_files))
+        if files.names_path:
+            self.paths.append(str(files.names_path))
 
-        user_names = {}
-        if selection.region_names:
-            names_path = locate(selection.region_names, root)
-            user_names = read_region_names(names_path, [sheet.first_table for sheet in sheets])
-            self.paths.append(str(names_path))
-
-        regions_of = {
-            sheet: regions_in(sheet.first_table, sheet.key_columns, user_names, sheet.layout) for sheet in sheets
-        }
         self.space = _space_of(region for regions in regions_of.values() for region in regions.values())
         self.columns: set[str] = set()
         for sheet, regions in regions_of.items():
+            check_one_column_each(sheet.first_table, regions)
             self.columns.update(column_key(sheet.first_table.header[position]) for position in regions)
         self.zeros_are_data = selection.zeros != "missing"
         self.statistic = self._statistic(selection.stat)
@@ -128,7 +189,7 @@ class RegionTables:
             if (np.abs(run.values[elements] - row_values) > 0).any():
                 raise DataError(
                     f"{table.path}, row {number}: {key.identifier} already has other values for these regions. "
-                    "Remove the conflicting duplicate, and give tables of one measure. "
+                    "Remove the conflicting duplicate, and give tables of one measure to each view. "
                     "If they are different visits, name their column session_id."
                 )
             run.values[elements] = np.fmax(run.values[elements], row_values)

@@ -1,7 +1,7 @@
 """The rows of one analysis, and the matrices that can be made of them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +17,7 @@ from neuropvs.cohort.masks import MaskMatrix, as_runs
 from neuropvs.cohort.matrix import DiskMatrix, assemble
 from neuropvs.cohort.near_copies import SD_PER_MAD
 from neuropvs.cohort.records import Decoder, Entry, Record
+from neuropvs.cohort.views import NO_DATA
 from neuropvs.errors import listing
 from neuropvs.runtime.files import fingerprint
 from neuropvs.runtime.memory import GB, fits_in_memory
@@ -129,10 +130,15 @@ class Sample:
     def zeros_are_data(self) -> bool:
         return self.decoder.zeros_are_data
 
-    def cohort(self, work_dir: Path, memory_gb: float | None = None, dense: bool = False) -> Cohort:
-        """The matrix of the features that pass the mask. With `dense` it is an array whenever that fits in memory."""
+    def cohort(
+        self, work_dir: Path, memory_gb: float | None = None, dense: bool = False, bytes_in_use: int = 0
+    ) -> Cohort:
+        """The matrix of the features that pass the mask. With `dense` it is an array whenever that fits in memory.
+
+        `bytes_in_use` are those of the run's other matrices, which count against `memory_gb` too.
+        """
         features = choose_features(self.entries, self.space, self.zeros_are_data, self.zeros_were_chosen)
-        matrix, coverage = self._matrix(features, work_dir, memory_gb, dense)
+        matrix, coverage = self._matrix(features, work_dir, memory_gb, dense, bytes_in_use)
         storage = "streamed from disk" if isinstance(matrix, DiskMatrix) else "in memory"
         log.info("Matrix: %d rows, %d of %d features, %s.", *matrix.shape, self.space.size, storage)
         return Cohort(
@@ -147,11 +153,11 @@ class Sample:
         )
 
     def _matrix(
-        self, features: Features, work_dir: Path, memory_gb: float | None, dense: bool
+        self, features: Features, work_dir: Path, memory_gb: float | None, dense: bool, bytes_in_use: int
     ) -> tuple[Matrix, np.ndarray]:
         """The matrix in the form that suits it, and each row's coverage."""
         n_bytes = np.dtype(np.float32).itemsize * len(self.entries) * features.n_kept
-        fits = self.space.is_regional or fits_in_memory(n_bytes, memory_gb)
+        fits = self.space.is_regional or fits_in_memory(n_bytes + bytes_in_use, memory_gb)
         if self.zeros_are_data and not (dense and fits):
             mask_matrix = as_runs(self.entries, features)
             if mask_matrix is not None:
@@ -193,6 +199,60 @@ class Sample:
         space = Space((Regions(atlas.names),), "table")
         regional = replace(self, entries=entries, space=space, decoder=Decoder(space.size, zeros_are_data=True))
         return regional, coverage.mean(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """The rows of one analysis, each of which has at least one view.
+
+    Attributes
+    ----------
+    samples : each view's maps, for just the rows that have it
+    problems : for each view, why each row lacks it; "" for those that have it
+    """
+
+    table: pd.DataFrame
+    families: np.ndarray
+    exclusions: pd.DataFrame
+    site_column: str | None
+    samples: dict[str, Sample]
+    problems: dict[str, np.ndarray]
+
+    @property
+    def sites(self) -> np.ndarray | None:
+        return self.table[self.site_column].to_numpy() if self.site_column else None
+
+    def has_view(self, name: str) -> np.ndarray:
+        """Shape (n_rows,)."""
+        return np.asarray(self.problems[name] == "")
+
+
+def checks_of_views(people: People, checks_of: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table from each view's checks of the rows that have it.
+
+    `views` lists those that a row has, and `flag` says why it lacks the others or deserves a look. `coverage` is the
+    lowest of its views'. Each view's own columns follow, with its name after theirs.
+    """
+    identities = people.table.filter(["participant_id", "session_id"]).reset_index(drop=True)
+    views: list[list[str]] = [[] for _ in range(len(identities))]
+    flags: list[list[str]] = [[] for _ in range(len(identities))]
+    tables = {}
+    for name, checks in checks_of.items():
+        rows = np.flatnonzero(people.has_view(name))
+        remarks = np.where(people.problems[name] == NO_DATA, "", people.problems[name])
+        remarks[rows] = checks["flag"]
+        for row in rows:
+            views[row].append(name)
+        for row in np.flatnonzero(remarks != ""):
+            flags[row].append(f"{name}: {remarks[row]}")
+        tables[name] = checks.drop(columns=[*identities, "flag"]).set_axis(rows).reindex(identities.index)
+
+    summary = identities.assign(
+        views=[" ".join(names) for names in views],
+        coverage=pd.concat([table["coverage"] for table in tables.values()], axis=1).min(axis=1),
+        flag=["; ".join(remarks) for remarks in flags],
+    )
+    return pd.concat([summary, *(table.add_suffix(f"_{name}") for name, table in tables.items())], axis=1)
 
 
 def region_values(values: np.ndarray, atlas: Atlas) -> tuple[np.ndarray, np.ndarray]:

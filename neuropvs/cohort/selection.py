@@ -10,8 +10,8 @@ from typing import Literal
 class Selection:
     task: str | None = None
     """The task entity."""
-    contrast: str | None = None
-    """The contrast entity."""
+    contrast: tuple[str, ...] = ()
+    """The contrast entity. Several contrasts are several views of the same people."""
     space: str | None = None
     """The space entity. With --maps, it names the maps' space."""
     stat: str | None = None
@@ -23,7 +23,7 @@ class Selection:
     filter: tuple[str, ...] = ()
     """Any other entities, as ENTITY=VALUE."""
     maps: str | None = None
-    """For other layouts: a pattern relative to INPUT with {subject}, and optionally {hemi}, {session}, {run} and *."""
+    """For other layouts: a pattern in INPUT with {subject}, and optionally {hemi}, {session}, {run}, {view} and *."""
     map_name: str | None = None
     """One of several maps in each file: its name, a pattern with *, or words from the name."""
     mask: tuple[Path, ...] = ()
@@ -39,7 +39,7 @@ class Selection:
     resample: str | None = None
     """Resample surfaces to this mesh, after smoothing."""
     region_table: tuple[Path, ...] = ()
-    """Tables of regional values, in place of maps."""
+    """Tables of regional values, in place of maps. Several measures of the same regions are several views."""
     region_names: Path | None = None
     """A table with the columns 'column' and 'region', for region tables whose names are not FreeSurfer's."""
 

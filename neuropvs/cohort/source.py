@@ -2,9 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,14 +16,14 @@ from neuropvs.cohort.global_measure import GlobalMeasure, are_graded_lesions
 from neuropvs.cohort.identity import label_of
 from neuropvs.cohort.maps import Maps
 from neuropvs.cohort.near_copies import near_copies
-from neuropvs.cohort.opening import FAMILY_COLUMNS, BrainData, open_phenotype_with_rules, region_tables_of
+from neuropvs.cohort.opening import FAMILY_COLUMNS, open_phenotype_with_rules, region_tables_in, region_tables_of
 from neuropvs.cohort.records import Entry
-from neuropvs.cohort.region_tables import RegionTables
-from neuropvs.cohort.sample import Sample
+from neuropvs.cohort.sample import People, Sample
 from neuropvs.cohort.scan_ids import stems_of
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.cohort.sites import choose_site, named_site
 from neuropvs.cohort.supplied import Supplied
+from neuropvs.cohort.views import NO_DATA, BrainData, Views
 from neuropvs.cohort.visits import identity_table
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.formats.tables import column_key
@@ -35,7 +36,7 @@ class Source:
 
     Attributes
     ----------
-    brain : the maps or the region tables
+    views : the maps or the region tables of each view
     phenotype : every column of the tables, for those who have brain data
     table : a row for each of the brain data's visits, with its identity, site, family, outcomes and covariates
     identity : the names of the columns that say whose a row is
@@ -50,18 +51,18 @@ class Source:
         selection: Selection,
         columns: Columns,
         outcomes: Sequence[str],
-        brain: BrainData,
+        views: Views,
         *,
         supplied: Supplied = Supplied(),
     ) -> None:
         self.selection = selection
-        self.brain = brain
-        _check_outcomes_are_no_regions(outcomes, brain)
+        self.views = views
+        _check_outcomes_are_no_regions(outcomes, views)
 
         wanted = [*outcomes, *columns.covariates]
         wanted += [name for name in (named_site(columns), columns.family) if name]
         self.phenotype, self._failed_rules = open_phenotype_with_rules(
-            root, brain, selection, columns, wanted, supplied=supplied
+            root, views, selection, columns, wanted, supplied=supplied
         )
         if all(self._failed_rules):
             counts = Counter(self._failed_rules).most_common()
@@ -75,11 +76,16 @@ class Source:
         _check_roles(outcomes, self.design, categorical_keys)
 
         self.family = columns.family or next(filter(self.phenotype.has, FAMILY_COLUMNS), None)
-        identities = identity_table(brain.visits)
+        identities = identity_table(views.visits)
         self.identity = list(identities.columns)
         self.table = self._with_columns(identities, outcomes, categorical_keys)
         self._check_families()
         self._stems = self._shared_stems()
+
+    @property
+    def brain(self) -> BrainData:
+        """The brain data of a run that has a single view."""
+        return self.views.only
 
     def _with_columns(
         self, identities: pd.DataFrame, outcomes: Sequence[str], categorical_keys: set[str]
@@ -108,7 +114,7 @@ class Source:
         """What IDs that differ only in their ending have in common, unless the user says that they are strangers'."""
         if self.family == "participant_id":
             return {}
-        stems = stems_of(visit.participant for visit in self.brain.visits)
+        stems = stems_of(visit.participant for visit in self.views.visits)
         if stems:
             log.warning(
                 "IDs that differ only in their ending, such as %s, may be one person's or relatives', so they stay in "
@@ -121,11 +127,11 @@ class Source:
     def paths(self) -> list[str]:
         """The files that are read. What is supplied from memory has none."""
         tables = [table.text for table in self.phenotype.tables]
-        return [*self.brain.paths, *(str(table.path) for table in tables if not isinstance(table, FrameTable))]
+        return [*self.views.paths, *(str(table.path) for table in tables if not isinstance(table, FrameTable))]
 
     def reasons(self, outcomes: Sequence[str]) -> pd.Series:
         """The first reason why each visit is left out, as far as names and tables tell; "" for those who are in."""
-        reasons = pd.Series([visit.problem for visit in self.brain.visits], dtype=object)
+        reasons = pd.Series([visit.problem for visit in self.views.visits], dtype=object)
         if self.phenotype.tables:
             reasons[(reasons == "") & ~self.phenotype.has_row] = "no table row"
         reasons = reasons.where(reasons != "", self._failed_rules)
@@ -138,7 +144,7 @@ class Source:
         """The ID, or None, of each one in the tables who is not among the visits, with the reason."""
         if self.selection.participant_label:
             return []
-        region_tables = region_tables_of(self.brain)
+        region_tables = region_tables_of(self.views)
         summaries = {}
         for table in region_tables:
             for number, name in table.summary_rows.items():
@@ -158,44 +164,71 @@ class Source:
             excluded = pd.concat([excluded, without_visits], ignore_index=True)
         return excluded[["participant_id", "reason", *self.identity[1:]]].reset_index(drop=True)
 
-    def sample(self, outcomes: Sequence[str]) -> Sample:
-        """Read the maps of everyone who has these outcomes and the covariates."""
+    def people(self, outcomes: Sequence[str]) -> People:
+        """Read the maps of everyone who has these outcomes and the covariates. Whoever has any view is in."""
         reasons = self.reasons(outcomes)
-        rows = np.flatnonzero(reasons == "")
-        entries = self.brain.entries([self.brain.visits[row] for row in rows])
-        entry_of_row = dict(zip(rows, entries, strict=True))
-        reasons[rows] = [entry.problem for entry in entries]
-
-        # Two small lesions may really be equal.
-        if outcomes and not self.brain.are_masks:
-            rows = np.flatnonzero(reasons == "")
-            copies = find_copies(
-                entries=[entry_of_row[row] for row in rows],
-                names=[self.brain.visits[row].name for row in rows],
-                targets=self.table.loc[rows, list(outcomes)],
-            )
-            reasons[rows[list(copies)]] = list(copies.values())
+        is_wanted = (reasons == "").to_numpy()
+        readings = {}
+        for name in self.views.brains:
+            with self.views.naming(name):
+                readings[name] = self._read(name, is_wanted, outcomes)
+        for row in np.flatnonzero(is_wanted):
+            problems = [reading.problems[row] for reading in readings.values()]
+            if all(problems):
+                reasons[row] = next(problem for problem in problems if problem != NO_DATA)
 
         rows = np.flatnonzero(reasons == "")
         exclusions = self.exclusions(reasons)
         log.info("%s", describe_exclusions(len(rows), exclusions))
         if len(rows) == 0:
             raise DataError(describe_exclusions(0, exclusions))
+        problems_of = {name: reading.problems[rows] for name, reading in readings.items()}
+        if self.views.are_several:
+            log.info("%s", describe_views(problems_of))
 
         table = self._table_of(rows)
-        entries = [entry_of_row[row] for row in rows]
-        are_lesions = self._are_lesions(entries)
-        return Sample(
-            entries=entries,
-            space=self.brain.space,
-            table=table,
-            families=self._families(table, entries, are_lesions),
-            exclusions=exclusions,
-            decoder=self.brain.decoder,
-            zeros_were_chosen=self.selection.zeros is not None,
-            site_column=self.site,
-            global_measure=global_measure_of(self.brain, are_lesions),
-        )
+        entries_of = {name: [reading.entries.get(row) for row in rows] for name, reading in readings.items()}
+        are_lesions = {name: self._are_lesions(name, reading.usable_entries) for name, reading in readings.items()}
+        families = self._families(table, entries_of, are_lesions)
+        samples = {}
+        for name, brain in self.views.brains.items():
+            has_view = problems_of[name] == ""
+            samples[name] = Sample(
+                entries=readings[name].usable_entries,
+                space=brain.space,
+                table=self._table_of(rows[has_view]),
+                families=families[has_view],
+                exclusions=exclusions,
+                decoder=brain.decoder,
+                zeros_were_chosen=self.views.inputs[name].selection.zeros is not None,
+                site_column=self.site,
+                global_measure=global_measure_of(brain, are_lesions[name]),
+            )
+        return People(table, families, exclusions, self.site, samples, problems_of)
+
+    def _read(self, name: str, is_wanted: np.ndarray, outcomes: Sequence[str]) -> "_Reading":
+        """One view of the visits that are wanted."""
+        brain = self.views.brains[name]
+        problems = np.where(is_wanted, self.views.problems(name), NO_DATA)
+        visit_of_row = {
+            row: visit for row, visit in enumerate(self.views.visits_of[name]) if visit and not problems[row]
+        }
+        entries = dict(zip(visit_of_row, brain.entries(list(visit_of_row.values())), strict=True))
+        for row, entry in entries.items():
+            problems[row] = entry.problem
+        entries = {row: entry for row, entry in entries.items() if not entry.problem}
+
+        # Two small lesions may really be equal.
+        if outcomes and not brain.are_masks:
+            rows = list(entries)
+            copies = find_copies(
+                entries=list(entries.values()),
+                names=[visit_of_row[row].name for row in rows],
+                targets=self.table.loc[rows, list(outcomes)],
+            )
+            for position, reason in copies.items():
+                problems[rows[position]] = reason
+        return _Reading(entries, problems)
 
     def _table_of(self, rows: np.ndarray) -> pd.DataFrame:
         """These rows, indexed by ID, with only the categories that they have."""
@@ -205,37 +238,63 @@ class Source:
             table[name] = table[name].cat.remove_unused_categories()
         return table
 
-    def _are_lesions(self, entries: Sequence[Entry]) -> bool:
-        if self.brain.are_masks:
+    def _are_lesions(self, name: str, entries: Sequence[Entry]) -> bool:
+        brain = self.views.brains[name]
+        if brain.are_masks:
             return True
-        return self.brain.zeros_are_data and are_graded_lesions([entry.totals for entry in entries])
+        return bool(entries) and brain.zeros_are_data and are_graded_lesions([entry.totals for entry in entries])
 
-    def _families(self, table: pd.DataFrame, entries: Sequence[Entry], are_lesions: bool) -> np.ndarray:
-        """A code for each set of rows that must share a fold: one person's, relatives', and copies of one brain."""
+    def _families(
+        self, table: pd.DataFrame, entries_of: Mapping[str, Sequence[Entry | None]], are_lesions: Mapping[str, bool]
+    ) -> np.ndarray:
+        """A code for each set of rows that must share a fold: one person's, relatives', and copies of one brain.
+
+        A copy in any view ties its rows in all of them.
+        """
         people = table["participant_id"].to_numpy()
         by_person = [label_of(person) for person in people]
         by_stem = [label_of(self._stems.get(person, person)) for person in people]
-        by_map = [entry.digest if entry.scale else None for entry in entries]
+        by_maps = []
+        for entries in entries_of.values():
+            by_maps.append([entry.digest if entry and entry.scale else None for entry in entries])
         by_family = [table[self.family]] if self.family else []
-        families = families_of(by_person, by_stem, by_map, *by_family)
-        if are_lesions:  # Strangers' lesions in one artery's territory are alike.
-            return families
-
-        pairs = near_copies(entries)
-        are_untied = families[pairs[:, 0]] != families[pairs[:, 1]]
-        pairs = pairs[are_untied]
-        if len(pairs):
-            log.warning(
-                "These have nearly the same brain data, as one person's scans do, so they stay in one fold: %s.",
-                listing((" and ".join(people[pair]) for pair in pairs), 4),
-            )
-        return families_of(families, pair_labels(pairs, len(families)))
+        families = families_of(by_person, by_stem, *by_maps, *by_family)
+        for name, entries in entries_of.items():
+            if not are_lesions[name]:  # Strangers' lesions in one artery's territory are alike.
+                families = _with_near_copies_tied(families, entries, people)
+        return families
 
 
-def _check_outcomes_are_no_regions(outcomes: Sequence[str], brain: BrainData) -> None:
-    if not isinstance(brain, RegionTables):
-        return
-    regions = [name for name in outcomes if column_key(name) in brain.columns]
+class _Reading(NamedTuple):
+    """What was read of one view. Rows are those of `Source.table`."""
+
+    entries: dict[int, Entry]  # by row, with those that are copies of another
+    problems: np.ndarray  # why each row lacks the view, or ""
+
+    @property
+    def usable_entries(self) -> list[Entry]:
+        return [entry for row, entry in self.entries.items() if not self.problems[row]]
+
+
+def _with_near_copies_tied(families: np.ndarray, entries: Sequence[Entry | None], people: np.ndarray) -> np.ndarray:
+    """The families, merged wherever two rows have nearly the same map in this view."""
+    rows = np.flatnonzero([entry is not None for entry in entries])
+    if len(rows) == 0:
+        return families
+    pairs = rows[near_copies([entry for entry in entries if entry is not None])]
+    are_untied = families[pairs[:, 0]] != families[pairs[:, 1]]
+    pairs = pairs[are_untied]
+    if len(pairs):
+        log.warning(
+            "These have nearly the same brain data, as one person's scans do, so they stay in one fold: %s.",
+            listing((" and ".join(people[pair]) for pair in pairs), 4),
+        )
+    return families_of(families, pair_labels(pairs, len(families)))
+
+
+def _check_outcomes_are_no_regions(outcomes: Sequence[str], views: Views) -> None:
+    region_columns = {column for tables in region_tables_in(views) for column in tables.columns}
+    regions = [name for name in outcomes if column_key(name) in region_columns]
     if regions:
         raise UsageError(
             f"{listing(regions)} is one of the regions, so it would predict itself. Move it to another table."
@@ -257,6 +316,18 @@ def global_measure_of(brain: BrainData, is_volume: bool) -> GlobalMeasure:
     """How each map is summed up: by its lesion's volume if `is_volume`, and otherwise by its mean."""
     are_labels = isinstance(brain, Maps) and brain.are_masks and not brain.are_interpolated
     return GlobalMeasure(brain.space, brain.decoder, is_volume, are_graded=not are_labels)
+
+
+def describe_views(problems_of: Mapping[str, np.ndarray]) -> str:
+    """Who has what, such as "Views: area 22; faces 20 (lacking: 2 empty map). 20 of 22 have them all."."""
+    phrases = []
+    for name, problems in problems_of.items():
+        counts = Counter(problem.partition(":")[0] for problem in problems if problem)
+        causes = ", ".join(f"{count} {cause}" for cause, count in counts.most_common())
+        n_present = len(problems) - counts.total()
+        phrases.append(f"{name} {n_present} (lacking: {causes})" if causes else f"{name} {n_present}")
+    is_complete = np.all([problems == "" for problems in problems_of.values()], axis=0)
+    return f"Views: {'; '.join(phrases)}. {is_complete.sum()} of {len(is_complete)} have them all."
 
 
 def describe_exclusions(n_included: int, exclusions: pd.DataFrame) -> str:

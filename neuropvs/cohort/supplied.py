@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
-from neuropvs.errors import UsageError
+from neuropvs.errors import UsageError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 FilePath: TypeAlias = str | os.PathLike[str]
 Image: TypeAlias = "FileBasedImage | SurfaceImage | BrainMap"
 MapsByID: TypeAlias = "Mapping[Hashable, FilePath | Image | Sequence[FilePath | Image]]"
-BrainInput: TypeAlias = "FilePath | MapsByID | pd.DataFrame"
+ViewsByName: TypeAlias = "Mapping[str, FilePath | MapsByID | pd.DataFrame]"
+BrainInput: TypeAlias = "FilePath | MapsByID | pd.DataFrame | ViewsByName"
 PhenotypeInput: TypeAlias = "FilePath | pd.DataFrame | Sequence[FilePath | pd.DataFrame] | None"
 
 
@@ -31,13 +33,42 @@ class Supplied:
     Attributes
     ----------
     brain : mapping, DataFrame or None
-        Maps by ID or by (ID, session), or regional values with a row for each ID. None if they are in a folder.
+        Maps by ID or by (ID, session), or regional values with a row for each ID, or several views by name.
+        None if they are in INPUT.
     tables : tuple of DataFrame
         Phenotype tables, with the IDs in a column or in the index.
     """
 
-    brain: MapsByID | pd.DataFrame | None = None
+    brain: MapsByID | pd.DataFrame | ViewsByName | None = None
     tables: tuple[pd.DataFrame, ...] = ()
+
+    @cached_property
+    def views(self) -> ViewsByName | None:
+        """`brain`, if it maps the names of views to folders, mappings or DataFrames, and not IDs to maps."""
+        import pandas as pd
+
+        if not isinstance(self.brain, Mapping):
+            return None
+        others = {}
+        for name, value in self.brain.items():
+            is_folder = isinstance(value, str | os.PathLike) and Path(value).is_dir()
+            if not is_folder and not isinstance(value, Mapping | pd.DataFrame):
+                others[name] = value
+        if len(others) == len(self.brain):
+            return None
+        if others:
+            raise UsageError(
+                "Each view must be a folder, a mapping from IDs to maps, or a DataFrame, and "
+                f"{listing(map(repr, others), 3)} is not. If the keys are IDs, give each one a map and not a folder."
+            )
+        return cast("ViewsByName", self.brain)
+
+    @property
+    def single_view(self) -> MapsByID | pd.DataFrame | None:
+        """`brain`, for whatever does not take views by name."""
+        if self.views is not None:
+            raise UsageError(f"The brain data are views by name ({listing(self.views)}). Give one view's own here.")
+        return cast("MapsByID | pd.DataFrame | None", self.brain)
 
     def fingerprint(self) -> str:
         """Text that changes whenever the content does. It is "" if nothing is supplied."""
@@ -48,12 +79,15 @@ class Supplied:
         from neuropvs.cohort.supplied_maps import maps_digest
         from neuropvs.runtime.files import fingerprint
 
-        if self.brain is None:
-            brain_digest = ""
-        elif isinstance(self.brain, Mapping):
-            brain_digest = maps_digest(self.brain)
+        def digest(brain: FilePath | MapsByID | pd.DataFrame | None) -> str:
+            if brain is None or isinstance(brain, str | os.PathLike):
+                return ""  # A folder's files are stamped as they are found.
+            return maps_digest(brain) if isinstance(brain, Mapping) else frame_digest(brain)
+
+        if self.views is None:
+            brain_digest = digest(self.single_view)
         else:
-            brain_digest = frame_digest(self.brain)
+            brain_digest = fingerprint([(name, digest(brain)) for name, brain in self.views.items()])
         return fingerprint(brain_digest, [frame_digest(table) for table in self.tables])
 
 

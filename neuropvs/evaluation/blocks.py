@@ -112,6 +112,28 @@ class SparseSideBySide(SideBySide):
         return cast(SparseMatrix, matrix).operator(span_in_matrix)
 
 
+class WithAbsentRows:
+    """A matrix of some rows, placed among all. The rows that it lacks hold each column's mean."""
+
+    def __init__(self, matrix: BlockMatrix, has_row: np.ndarray) -> None:
+        self.matrix = matrix
+        self.has_row = has_row
+        self.shape = (len(has_row), matrix.shape[1])
+        self.dtype = matrix.dtype
+        self.spans = matrix.spans
+
+    def block(self, span: slice) -> np.ndarray:
+        present = self.matrix.block(span)
+        block = np.empty((self.shape[0], present.shape[1]), dtype=self.dtype)
+        block[self.has_row] = present
+        block[~self.has_row] = present.mean(axis=0, dtype=float)
+        return block
+
+
+def among_all_rows(matrix: BlockMatrix, has_row: np.ndarray) -> BlockMatrix:
+    return matrix if has_row.all() else WithAbsentRows(matrix, has_row)
+
+
 def side_by_side(matrices: Sequence[BlockMatrix]) -> SideBySide:
     are_sparse = all(isinstance(matrix, SparseMatrix) for matrix in matrices)
     return SparseSideBySide(matrices) if are_sparse else SideBySide(matrices)

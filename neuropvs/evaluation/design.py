@@ -37,8 +37,8 @@ class Design:
     sites : array of shape (n_rows,), optional
         A categorical covariate that also confines permutations, and the pairs that AUC counts.
     covariate_model : {"flexible", "linear"}
-    global_column : str, optional
-        The covariate that holds the global measure, when that is removed too.
+    global_columns : list of str, optional
+        The covariates that hold each view's global measure, when those are removed too.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Design:
         groups: ArrayLike | None = None,
         sites: ArrayLike | None = None,
         covariate_model: CovariateModel = "flexible",
-        global_column: str | None = None,
+        global_columns: Sequence[str] = (),
     ) -> None:
         self.n_rows = n_rows
         self.covariates = covariate_table(covariates, n_rows)
@@ -57,8 +57,13 @@ class Design:
         self.site_codes = None if sites is None else label_codes(sites, n_rows, "sites")
         self.sites = None if sites is None else pd.Series(for_pandas(sites)).reset_index(drop=True)
         self.covariate_model: CovariateModel = covariate_model
-        self.global_column = global_column
+        self.global_columns = list(global_columns)
         self.linear_matrix: DesignMatrix = code_covariates(self.covariates, n_rows, self.sites)
+
+    @property
+    def global_column(self) -> str | None:
+        """The global measures that are removed, in words. With one view, it is the name of the covariate."""
+        return ", ".join(self.global_columns) or None
 
     @property
     def n_families(self) -> int:
@@ -109,7 +114,7 @@ class Design:
             groups=self.families[rows],
             sites=None if self.sites is None else self.sites.iloc[rows],
             covariate_model=self.covariate_model,
-            global_column=self.global_column,
+            global_columns=self.global_columns,
         )
 
     def without_global_measure(self) -> "Design":
@@ -117,7 +122,7 @@ class Design:
             return self
         return Design(
             self.n_rows,
-            self.covariates.drop(columns=self.global_column),
+            self.covariates.drop(columns=self.global_columns),
             groups=self.families,
             sites=self.sites,
             covariate_model=self.covariate_model,

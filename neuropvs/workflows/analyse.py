@@ -11,11 +11,12 @@ from typing import Literal, cast
 from neuropvs.cohort.keywords import take_options
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.cohort.supplied import BrainInput, PhenotypeInput, split_inputs
+from neuropvs.cohort.view_inputs import named_views
 from neuropvs.errors import UnknownLevelError, UsageError
 from neuropvs.evaluation.splits import Splitter
 from neuropvs.results import Results
 from neuropvs.workflows.applicability import check_options_apply
-from neuropvs.workflows.config import read_config
+from neuropvs.workflows.config import VIEWS, read_config
 from neuropvs.workflows.group import run_group
 from neuropvs.workflows.options import DesignOptions, Methods, Options, Running, given_in
 from neuropvs.workflows.session import shown_log
@@ -44,6 +45,7 @@ def analyse(
     brain : path, mapping or DataFrame
         A BIDS derivatives folder, or any folder together with `maps` or `region_table`. Or a mapping from each ID, or
         from (ID, session), to a path, a nibabel image or a nilearn `SurfaceImage`. Or regional values, indexed by ID.
+        Or a mapping from the names of several views to any of those.
     phenotype : path, DataFrame, or a list of those, optional
         The behavioural tables. By default, those of the folder.
     output : path, optional
@@ -59,6 +61,8 @@ def analyse(
         Any option of the command line, with `_` for `-`: `target`, `covariates`, `analysis`, `site`, `contrast`,
         `model` and so on. One value may stand for a list. `cv` also takes a scikit-learn splitter, which is given the
         families as its groups and the rows in the order of their IDs, and is refused if it parts a family.
+        `views` maps each view's name to its own options, as the sections [views.NAME] of a config file do:
+        ``views={"faces": {"contrast": "faces"}, "anatomy": {"folder": "freesurfer", "region_table": [...]}}``.
 
     Returns
     -------
@@ -135,15 +139,17 @@ def _options(brain: BrainInput, phenotype: PhenotypeInput, output: Path | None, 
     design = take_options(DesignOptions, given)
     methods = take_options(Methods, given)
     running = take_options(Running, given)
+    views = named_views(root, selection, given.pop(VIEWS, None), supplied.views)
     if given:
         raise UsageError(_unknown_option(next(iter(given))))
     if output is None:
         _check_needs_no_output(running)
-    return Options(root, output, selection, columns, design, methods, running, supplied, splitter)
+    return Options(root, output, selection, columns, design, methods, running, supplied, splitter, views)
 
 
 def _unknown_option(name: str) -> str:
     known = [option.name for kind in OPTION_CLASSES for option in fields(kind)]
+    known.append(VIEWS)
     likely = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {likely[0]}?" if likely else f"It takes {', '.join(known)}."
     return f"analyse has no option {name}. {hint}"

@@ -1,6 +1,8 @@
 """Whether each option that was given applies to the run. None is ever ignored. This module imports nothing slow."""
 
-from neuropvs.errors import UsageError
+from collections.abc import Sequence
+
+from neuropvs.errors import UsageError, listing
 from neuropvs.workflows.options import Options, given_in
 
 # The analyses to which an option applies. Those that are not listed apply to all.
@@ -15,6 +17,10 @@ ANALYSES_OF: dict[str, tuple[str, ...]] = {
     "atlas": ("regions", "association", "validation"),
     **dict.fromkeys(("algorithms", "explain", "compare_map", "search", "protocol"), ("regions",)),
 }
+SINGLE_VIEW_OPTIONS = {
+    "share": "writes the statistics and the reference of one kind of map",
+    "compare_map": "is compared with one value for each region",
+}
 PARTICIPANT_METHODS = ("atlas", "model")
 GROUP_COLUMNS = ("covariates", "categorical", "family")
 
@@ -24,6 +30,15 @@ def check_options_apply(options: Options, level: str) -> None:
     problems = _group_problems(options) if level == "group" else _participant_problems(options)
     if problems:
         raise UsageError(" ".join(problems))
+
+
+def check_take_several_views(options: Options, names: Sequence[str]) -> None:
+    """Refuse the options that are for a single view. How many there are is known once the files are found."""
+    for option, reason in SINGLE_VIEW_OPTIONS.items():
+        if getattr(options.methods, option):
+            raise UsageError(
+                f"{_flag(option)} {reason}, and this run has the views {listing(names)}. Run it for each view alone."
+            )
 
 
 def _flag(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.cohort.selection import locate
-from neuropvs.cohort.source import Source, describe_exclusions
+from neuropvs.cohort.source import Source, describe_exclusions, describe_views
 from neuropvs.errors import DataError, UsageError
 from neuropvs.evaluation.targets import check_varies_within_sites
 from neuropvs.formats.sidecars import json_text
@@ -22,10 +22,11 @@ from neuropvs.results.output import Output, write_whole
 from neuropvs.runtime.progress import stage
 from neuropvs.runtime.timing import recording, step
 from neuropvs.workflows import dry_run
+from neuropvs.workflows.applicability import check_take_several_views
 from neuropvs.workflows.inheritance import with_models_covariates
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.records import Run, result_of
-from neuropvs.workflows.scoring import open_brain_and_model
+from neuropvs.workflows.scoring import open_views_and_model
 from neuropvs.workflows.session import open_output, session
 from neuropvs.workflows.study import FEWEST_PARTICIPANTS, NO_TARGET, Study, Workflow
 from neuropvs.workflows.targets import Targets
@@ -88,18 +89,13 @@ def _workflow(analysis: str) -> Workflow:
 def _open_inputs(options: Options) -> Inputs:
     factor_model = options.methods.factor_model
     targets = Targets(options.design.target, locate(factor_model, options.input) if factor_model else None)
-    brain, model = open_brain_and_model(
-        options.input,
-        options.selection,
-        options.columns,
-        None if options.running.dry_run else options.work_dir,
-        model_path=options.methods.model,
-        supplied=options.supplied,
-    )
+    views, model = open_views_and_model(options, None if options.running.dry_run else options.work_dir)
+    if views.are_several:
+        check_take_several_views(options, list(views.brains))
     if model:
-        options = with_models_covariates(options, model, brain)
+        options = with_models_covariates(options, model, views)
     outcomes = targets.columns(*targets.names)
-    source = Source(options.input, options.selection, options.columns, outcomes, brain, supplied=options.supplied)
+    source = Source(options.input, options.selection, options.columns, outcomes, views, supplied=options.supplied)
     if options.design.cv == "site" and not source.site:
         raise UsageError("--cv site needs sites. Name their column with --site COLUMN.")
     batches = _targets_by_rows(source, targets) or [[NO_TARGET]]
@@ -112,6 +108,15 @@ def _check_size(n_rows: int, exclusions: pd.DataFrame) -> None:
             f"Too few participants: {describe_exclusions(n_rows, exclusions)} "
             f"At least {FEWEST_PARTICIPANTS} are needed."
         )
+
+
+def _check_sizes_of_views(problems_of: Mapping[str, np.ndarray]) -> None:
+    for name, problems in problems_of.items():
+        if np.count_nonzero(problems == "") < FEWEST_PARTICIPANTS:
+            raise DataError(
+                f"Too few participants have the view {name}. {describe_views(problems_of)} "
+                f"At least {FEWEST_PARTICIPANTS} are needed in each."
+            )
 
 
 def _targets_by_rows(source: Source, targets: Targets) -> list[list[str]]:
@@ -134,8 +139,11 @@ def _targets_by_rows(source: Source, targets: Targets) -> list[list[str]]:
 
 def _check_analyses(inputs: Inputs) -> None:
     """Whatever an analysis would refuse is refused before any of them starts."""
+    views = inputs.source.views
     for analysis in inputs.options.analyses:
-        _workflow(analysis).check(inputs.options, inputs.source.brain.space)
+        for name, brain in views.brains.items():
+            with views.naming(name):
+                _workflow(analysis).check(inputs.options, brain.space)
 
 
 def _unfinished(jobs: Sequence[Job], output: Output, run_name: str) -> list[Job]:
@@ -160,14 +168,16 @@ def _results_of_batch(inputs: Inputs, names: Sequence[str], pending: Collection[
         return targets.columns(*asked) if targets.names else []
 
     with step("reading"):
-        sample = inputs.source.sample(outcomes_of(*names))
-    _check_size(len(sample.table), sample.exclusions)
-    study = Study(inputs.options, inputs.source, sample, inputs.model)
+        people = inputs.source.people(outcomes_of(*names))
+    _check_size(len(people.table), people.exclusions)
+    if inputs.model is None:
+        _check_sizes_of_views(people.problems)
+    study = Study(inputs.options, inputs.source, people, inputs.model)
     for analysis in inputs.options.analyses:
         to_do = [name for name in names if Job(name, analysis) in pending]
         if not to_do:
             continue
-        predicted = [targets.make(name, sample.table, sample.families) for name in to_do if name in targets.names]
+        predicted = [targets.make(name, people.table, people.families) for name in to_do if name in targets.names]
         with stage(f"Analysis {analysis}"):
             for findings in _workflow(analysis).run(study, predicted):
                 yield result_of(findings, study, run, analysis=analysis, outcomes=outcomes_of(findings.target))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from neuropvs.cohort.opening import BrainData, open_phenotype
 from neuropvs.cohort.phenotype import Phenotype
+from neuropvs.cohort.views import Views
 from neuropvs.errors import listing
 from neuropvs.formats.tables import column_key
 from neuropvs.models import Model, ScoreAdjustment
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 NO_COVARIATES = ("none",)
 
 
-def with_models_covariates(options: Options, model: Model, brain: BrainData) -> Options:
+def with_models_covariates(options: Options, model: Model, brain: BrainData | Views) -> Options:
     """The options, with the model's covariates and global measure where the user chose none of their own."""
     adjustment = model.adjustment
 

@@ -1,11 +1,13 @@
 """Every option of a run. This module imports nothing slow, since `--help` needs it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.cohort.supplied import Supplied
+from neuropvs.cohort.view_inputs import ViewInput
 from neuropvs.errors import UsageError
 from neuropvs.learners.registry import Entry, entries_named, names_of
 from neuropvs.workflows.atlas_choice import AtlasChoice
@@ -127,6 +129,7 @@ class Options:
     output : where results are saved; None if they are only returned
     supplied : inputs that were passed from Python
     splitter : a scikit-learn splitter, in place of our own folds
+    views : those that the user named, in a config file or from Python. Each has the shared selection under its own
     """
 
     input: Path
@@ -138,13 +141,15 @@ class Options:
     running: Running
     supplied: Supplied = field(default_factory=Supplied)
     splitter: Splitter | None = None
+    views: Mapping[str, ViewInput] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         design = self.design
         methods = self.methods
         running = self.running
         permutations = methods.association_permutations
-        has_region_table = self.selection.reads_tables or self.supplied.brain is not None
+        has_region_table = self.selection.reads_tables or self.supplied.brain is not None or bool(self.views)
+        selections = [self.selection, *(view.selection for view in self.views.values())]
         is_only_validation = design.analysis == ("pvs",) and not methods.share
         # Each message comes with whether its rule holds.
         rules = {
@@ -155,7 +160,7 @@ class Options:
             f"--permutations must be from 0 to {MOST_PERMUTATIONS:,}.": 0 <= permutations <= MOST_PERMUTATIONS,
             "--region-names needs --region-table.": has_region_table or not self.selection.region_names,
             "--tfce needs permutations.": not methods.tfce or permutations > 0,
-            "--smooth must be from 0 to 100 mm.": 0 <= (self.selection.smooth or 0) <= 100,
+            "--smooth must be from 0 to 100 mm.": all(0 <= (each.smooth or 0) <= 100 for each in selections),
             f"--n-jobs must be from 1 to {MOST_JOBS:,}.": running.n_jobs is None or 1 <= running.n_jobs <= MOST_JOBS,
             "--memory-gb must be above 0.": running.memory_gb is None or running.memory_gb > 0,
             "--protocol paper scales the test part by its own targets, so it cannot go with --cv site.": (

@@ -16,20 +16,46 @@ from neuropvs.brain import Regions, Space
 from neuropvs.brain.folding import FOLDING_MEASURES, measure_of, sign_between, with_sign
 from neuropvs.brain.sameness import same_space
 from neuropvs.cohort.maps import Maps
-from neuropvs.cohort.opening import BrainData, open_brain_data
+from neuropvs.cohort.opening import BrainData, open_brain_data, open_views
 from neuropvs.cohort.records import Decoder, Entry
 from neuropvs.cohort.selection import Columns, Selection, locate
 from neuropvs.cohort.supplied import Supplied
+from neuropvs.cohort.view_inputs import ViewInput
+from neuropvs.cohort.views import Views
 from neuropvs.errors import DataError, listing
 from neuropvs.models import Model, Preprocessing, Scored, load_model
 from neuropvs.models.coding import looks_inverted, mask_code
 from neuropvs.workflows.atlas_choice import AtlasChoice
 from neuropvs.workflows.atlases import atlas_for_model
+from neuropvs.workflows.options import Options
 
 log = logging.getLogger(__name__)
 
 LEAST_COVERAGE = 0.75
 FAR_DISTANCE = 3
+
+
+def open_views_and_model(options: Options, work_dir: Path | None) -> tuple[Views, Model | None]:
+    """Open every view. With a model, they are prepared as its training maps were and carried to its Space."""
+    model = load_model(locate(options.methods.model, options.input)) if options.methods.model else None
+
+    def prepare(name: str, view: ViewInput) -> ViewInput:
+        if model is None:
+            return view
+        selection = _prepared_as(model.preprocessing, view.selection)
+        onto = None if model.space.is_regional else model.space
+        return replace(view, selection=selection, onto=onto, inside=model.input_mask)
+
+    views = open_views(
+        options.input,
+        options.selection,
+        options.columns,
+        work_dir,
+        supplied=options.supplied,
+        named=options.views,
+        prepare=prepare,
+    )
+    return views, model
 
 
 def open_brain_and_model(

@@ -40,11 +40,12 @@ def shown_log(verbose: bool) -> Iterator[None]:
 
 def open_output(options: Options) -> Output | None:
     """Check that OUTPUT and the work folder can be written without touching INPUT. Nothing is created yet."""
-    has_input_folder = options.supplied.brain is None
-    if has_input_folder and options.output is not None:
-        check_apart(options.input, options.output, WRITTEN_FOLDERS)
-    if has_input_folder:
-        check_apart(options.input, options.work_dir, WORK_FOLDERS)
+    folders = [options.input] if options.supplied.brain is None else []
+    folders += [view.root for view in options.views.values() if view.brain is None]
+    for folder in folders:
+        if options.output is not None:
+            check_apart(folder, options.output, WRITTEN_FOLDERS)
+        check_apart(folder, options.work_dir, WORK_FOLDERS)
     if os.path.lexists(options.work_dir) and not options.work_dir.is_dir():
         raise CannotCreateError(f"The work folder {options.work_dir} is not a folder. Choose another with --work-dir.")
     return None if options.output is None else Output(options.output, options.running.overwrite)

@@ -1,18 +1,23 @@
 """What every group analysis is handed, and what it hands back."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Protocol
+from weakref import proxy
 
 import numpy as np
 import pandas as pd
 
 from neuropvs.brain import Space
-from neuropvs.cohort.sample import Cohort, Sample
+from neuropvs.cohort.sample import Cohort, Matrix, People, Sample, checks_of_views
+from neuropvs.cohort.selection import Selection
 from neuropvs.cohort.source import Source
+from neuropvs.cohort.views import BrainData
 from neuropvs.errors import DataError
+from neuropvs.evaluation.blocks import ArrayBlocks, BlockMatrix
 from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.targets import Target
 from neuropvs.formats.sidecars import JsonObject
@@ -36,6 +41,7 @@ class Findings:
     summary : goes into run.json
     tables : by the stems of their files
     checks : each row's coverage, scale and flags
+    maps : with several views, by view
     writers : each adds files to the result's folder when it is saved
     dropped : the exclusions of this analysis alone
     rows : who is left after them
@@ -45,7 +51,7 @@ class Findings:
     summary: JsonObject
     tables: dict[str, pd.DataFrame]
     checks: pd.DataFrame
-    maps: StatMaps | None = None
+    maps: StatMaps | Mapping[str, StatMaps] | None = None
     models: Mapping[str, Model] = field(default_factory=dict)
     writers: Sequence[Callable[[Path], None]] = ()
     dropped: pd.DataFrame | None = None
@@ -53,56 +59,149 @@ class Findings:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
-    """The participants who have a set of targets."""
+class StudyView:
+    """One view of a study's participants.
 
-    options: Options
-    source: Source
+    Attributes
+    ----------
+    sample : the maps of the rows that have this view
+    has_row : which of the study's rows those are
+    """
+
+    study: "Study" = field(repr=False)
+    name: str
+    brain: BrainData
+    selection: Selection
     sample: Sample
-    given_model: Model | None  # --model
+    has_row: np.ndarray
 
     @cached_property
     def cohort(self) -> Cohort:
+        """The matrix of the rows that have this view."""
+        study = self.study
+        with step("matrix"), study.source.views.naming(self.name):
+            cohort = self.sample.cohort(study.options.work_dir, study.memory_gb, bytes_in_use=study.bytes_in_use)
+        study.count_in_memory(cohort.data)
+        return cohort
+
+    @cached_property
+    def global_covariate(self) -> np.ndarray | None:
+        """For all the study's rows, with the mean for those that lack this view.
+
+        None for a table in mixed units: a mean of thicknesses and volumes is a mean of the volumes.
+        """
+        sample = self.sample
+        if sample.space.is_regional and not sample.global_measure.is_volume:
+            spread = np.asarray(self.cohort.data).std(axis=0)
+            if spread.max() > MOST_SPREAD_RATIO * np.quantile(spread, 0.25):
+                return None
+        present = sample.global_covariate
+        covariate = np.full(len(self.has_row), present.mean())
+        covariate[self.has_row] = present
+        return covariate
+
+    @property
+    def global_column(self) -> str:
+        """The name of its global measure among the covariates."""
+        name = self.sample.global_measure.covariate_name
+        return f"{name} in {self.name}" if self.study.has_several_views else name
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        zeros: Literal["data", "missing"] = "data" if self.sample.zeros_are_data else "missing"
+        return Preprocessing(self.brain.statistic, self.brain.are_masks, zeros, self.selection.smooth)
+
+
+class Study:
+    """The participants who have a set of targets, and their views.
+
+    Attributes
+    ----------
+    people : their table and families
+    views : by name
+    given_model : that of --model
+    bytes_in_use : what the matrices that have been made so far take in memory. One cap covers them all
+    """
+
+    def __init__(self, options: Options, source: Source, people: People, given_model: Model | None) -> None:
+        self.options = options
+        self.source = source
+        self.people = people
+        self.given_model = given_model
+        self.bytes_in_use = 0
+        self.views: dict[str, StudyView] = {}
+        for name, sample in people.samples.items():
+            self.views[name] = StudyView(
+                study=proxy(self),  # A cycle would keep the matrices alive after the study.
+                name=name,
+                brain=source.views.brains[name],
+                selection=source.views.inputs[name].selection,
+                sample=sample,
+                has_row=people.has_view(name),
+            )
+
+    @property
+    def has_several_views(self) -> bool:
+        return len(self.views) > 1
+
+    @property
+    def memory_gb(self) -> float | None:
+        """The cap on the matrices. On disk, they reach a cluster's workers by their paths."""
         running = self.options.running
-        # On disk, the matrix reaches a cluster's workers by its path.
-        memory_gb = 0 if running.scheduler else running.memory_gb
-        with step("matrix"):
-            return self.sample.cohort(self.options.work_dir, memory_gb)
+        return 0 if running.scheduler else running.memory_gb
+
+    def count_in_memory(self, matrix: Matrix | BlockMatrix) -> None:
+        """Add a new matrix to `bytes_in_use`, unless it is on disk or kept as runs."""
+        if isinstance(matrix, np.ndarray | ArrayBlocks):
+            self.bytes_in_use += math.prod(matrix.shape) * matrix.dtype.itemsize
+
+    # For whatever takes a single view
+
+    @property
+    def only_view(self) -> StudyView:
+        (view,) = self.views.values()
+        return view
+
+    @property
+    def sample(self) -> Sample:
+        return self.only_view.sample
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.only_view.cohort
+
+    @property
+    def global_covariate(self) -> np.ndarray | None:
+        return self.only_view.global_covariate
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.only_view.preprocessing
 
     @cached_property
     def reference(self) -> Reference:
         """What --share publishes of how the features vary together."""
         return build_reference(self.cohort.data, seed=self.options.design.seed, **self.design.keywords)
 
-    @cached_property
-    def global_covariate(self) -> np.ndarray | None:
-        """None for a table in mixed units: a mean of thicknesses and volumes is a mean of the volumes."""
-        sample = self.sample
-        if sample.space.is_regional and not sample.global_measure.is_volume:
-            spread = np.asarray(self.cohort.data).std(axis=0)
-            if spread.max() > MOST_SPREAD_RATIO * np.quantile(spread, 0.25):
-                return None
-        return sample.global_covariate
+    # The rows
 
-    def design_with(self, *, global_measure: bool) -> Design:
-        sample = self.sample
-        covariates = sample.table[self.source.covariates]
-        global_column = None
+    def design_with(self, *, global_measure: bool, view: StudyView | None = None) -> Design:
+        """Of all rows, with or without every view's global measure. Or of one `view`'s rows, with its own alone."""
+        people = self.people if view is None else view.sample
+        covariates = people.table[self.source.covariates]
+        measures = {}
         if global_measure:
-            if self.global_covariate is None:
-                raise DataError(
-                    "The table's regions are in different units, such as thicknesses and volumes, so their mean is no "
-                    "global measure. Give tables of one measure, or name a column of your own in --covariates."
-                )
-            global_column = sample.global_measure.covariate_name
-            covariates = covariates.assign(**{global_column: self.global_covariate})
+            for measured in self.views.values() if view is None else [view]:
+                with self.source.views.naming(measured.name):
+                    values = _global_measure_to_remove(measured)
+                measures[measured.global_column] = values if view is None else values[view.has_row]
         return Design(
             len(covariates),
-            covariates,
-            groups=sample.families,
-            sites=sample.table[sample.site_column] if sample.site_column else None,
+            covariates.assign(**measures),
+            groups=people.families,
+            sites=people.table[people.site_column] if people.site_column else None,
             covariate_model=self.options.design.covariate_model,
-            global_column=global_column,
+            global_columns=list(measures),
         )
 
     @cached_property
@@ -112,22 +211,32 @@ class Study:
 
     def identified(self, table: pd.DataFrame, rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """`table`, with the IDs of these rows in front and their visits behind."""
-        identity = self.sample.table[self.source.identity].iloc[rows].reset_index(drop=True)
+        identity = self.people.table[self.source.identity].iloc[rows].reset_index(drop=True)
         participant_id = identity.pop("participant_id")
         return pd.concat([participant_id, table.reset_index(drop=True), identity], axis=1)
 
-    @property
-    def preprocessing(self) -> Preprocessing:
-        brain = self.source.brain
-        zeros: Literal["data", "missing"] = "data" if self.sample.zeros_are_data else "missing"
-        return Preprocessing(brain.statistic, brain.are_masks, zeros, self.options.selection.smooth)
+    def checks(self, cohorts: Mapping[str, Cohort]) -> pd.DataFrame:
+        """Each row's checks in each view's cohort. With several views, `views` lists those that the row has."""
+        if not self.has_several_views:
+            (cohort,) = cohorts.values()
+            return cohort.checks
+        return checks_of_views(self.people, {name: cohort.checks for name, cohort in cohorts.items()})
+
+
+def _global_measure_to_remove(view: StudyView) -> np.ndarray:
+    if view.global_covariate is None:
+        raise DataError(
+            "The table's regions are in different units, such as thicknesses and volumes, so their mean is no "
+            "global measure. Give tables of one measure, or name a column of your own in --covariates."
+        )
+    return view.global_covariate
 
 
 class Workflow(Protocol):
     """The module of one analysis."""
 
     def check(self, options: Options, space: Space) -> None:
-        """Refuse whatever can be refused before any map is read."""
+        """Refuse whatever can be refused before any map is read. It is asked of each view's Space."""
 
     def run(self, study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
         """Yield each target's findings as they are finished."""
