@@ -6,7 +6,7 @@ from neuropvs.combined.stacking import Stack
 from neuropvs.combined.tangent import TangentSpace
 
 # The views that are derived from masks: the SD of the smoothing in mm, and the power that is then taken.
-MASK_RECIPES = ((4.0, 0.25), (8.0, 0.25), (16.0, 0.25))
+MASK_RECIPES = ((4.0, 0.125), (8.0, 0.125), (16.0, 0.25))
 
 __all__ = [
     "MASK_RECIPES",

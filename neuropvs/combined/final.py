@@ -192,7 +192,8 @@ class FinalCombined:
             if len(rows):
                 scores[rows, number] = score.of(views, rows) - covariate_effects[rows, number]
 
-        predictions = self.intercept + self.link(self.stack.stacked(scores, has_score)) - covariate_effects[:, -1]
+        stacked = np.vecdot(scores, self.stack.shares_by_row(has_score))
+        predictions = self.intercept + self.link(stacked) - covariate_effects[:, -1]
         for name, offset in self.lacking_offsets.items():
             predictions[~has_view[name]] += offset
         has_any_view = np.any(list(has_view.values()), axis=0)

@@ -47,6 +47,10 @@ class Link:
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return _ramps(scores, self.knots) @ self.slopes
 
+    def bend(self, scores: np.ndarray) -> np.ndarray:
+        """What the curve adds to the scores. The scores are free of the covariates, but this need not be."""
+        return self(scores) - scores
+
     @classmethod
     def fit(cls, scores: np.ndarray, target: np.ndarray, adjustment: Adjustment, n_families: int) -> Self:
         """The posterior mean of the curve, with negative slopes raised to 0.

@@ -83,11 +83,17 @@ class Stack:
         shares[usable], _ = nnls(root.T, pull)
         return shares
 
-    def stacked(self, scores: np.ndarray, has_score: np.ndarray) -> np.ndarray:
-        """(n_rows,): each row's sum of the scores that it has, times their shares. Both are (n_rows, n_scores)."""
+    def shares_by_row(self, has_score: np.ndarray) -> np.ndarray:
+        """The `shares` of each row. Both arrays have the shape (n_rows, n_scores)."""
         patterns, pattern_of_row = distinct_rows(has_score)
         shares = np.array([self.shares(pattern) for pattern in patterns])
-        return np.vecdot(scores, shares[pattern_of_row])
+        return shares[pattern_of_row]
+
+    def subset(self, numbers: list[int]) -> Self:
+        """Of just these scores."""
+        with_target = [*numbers, -1]
+        moments = self.moments[np.ix_(with_target, with_target)]
+        return type(self)(moments, self.counts[numbers], self.credence[numbers], self.precedence[numbers])
 
 
 def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

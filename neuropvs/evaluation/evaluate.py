@@ -22,6 +22,7 @@ from neuropvs.evaluation.learner import Final, Learner
 from neuropvs.evaluation.scoring import Scoring
 from neuropvs.evaluation.splits import Splits, cross_validation
 from neuropvs.evaluation.targets import Target, check_residual, check_varies_within_sites
+from neuropvs.evaluation.views import subset_label, views_table
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,9 @@ class Evaluation(Generic[Final]):
         table, and the other metrics from the first.
     baselines, baseline_predictions : DataFrame
         What the covariates and the global measure give without the brain's pattern, and with it.
+    views : DataFrame or None
+        When the headline combines several views, the R² of each alone and of all the others, among the people who
+        have them all.
     final : mapping from method to what its final fit left
     held_out : mapping from method to Predictions
         With every model of a method that has several.
@@ -64,6 +68,7 @@ class Evaluation(Generic[Final]):
     standardised_scores: pd.DataFrame
     baselines: pd.DataFrame
     baseline_predictions: pd.DataFrame
+    views: pd.DataFrame | None
     final: Mapping[str, Final]
     held_out: Mapping[str, Predictions]
     new_deviations: Mapping[str, np.ndarray]
@@ -175,6 +180,27 @@ class _Evaluator(Generic[Final]):
             headline = by_method[self.headline]
         return baselines(folds, scoring, values, headline)
 
+    def _views(self, scoring: Scoring, headline: HeldOut[Final]) -> pd.DataFrame | None:
+        if not headline.by_views:
+            return None
+        predictions = {
+            subset_label(subset): scoring.in_target_units(scores)[scoring.is_scored]
+            for subset, scores in headline.by_views.items()
+        }
+        noise = None
+        if self.splits.is_cross_validated:
+            fold_scores = {subset_label(subset): scores for subset, scores in headline.first_repeat.by_views.items()}
+            noise = TrainingNoise.of(self.repeats[0], scoring.first_residuals, fold_scores)
+        return views_table(
+            list(self.dataset.views),
+            scoring.outcome,
+            predictions,
+            has_every_view=self.dataset.has_every_view[self.splits.is_scored],
+            noise=noise,
+            n_draws=self.n_draws,
+            seed=self.splits.seed,
+        )
+
     def _claims(
         self, scoring: Scoring, final_values: np.ndarray, methods: Mapping[str, Predictions], performance: pd.DataFrame
     ) -> Claims:
@@ -253,6 +279,7 @@ class _Evaluator(Generic[Final]):
             standardised_scores=self._by_row(scoring, scoring.ranked, standardised),
             baselines=simpler.table,
             baseline_predictions=simpler.predictions,
+            views=self._views(scoring, held_out[self.headline]),
             final={method: final for method, final in finals.items() if final is not None},
             held_out=predictions,
             new_deviations={method: self._new_deviations(held_out[method], scored[method]) for method in held_out},

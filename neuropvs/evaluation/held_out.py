@@ -1,5 +1,6 @@
 """From every fold's fits to one held-out prediction for each row."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic
@@ -11,6 +12,7 @@ from neuropvs.evaluation.fold_set import FoldSet, HeldOutMean
 from neuropvs.evaluation.learner import Final, FoldFits, Learner
 from neuropvs.evaluation.splits import Splits
 from neuropvs.evaluation.targets import Target
+from neuropvs.evaluation.views import ViewSubset
 from neuropvs.runtime.progress import track
 
 
@@ -26,12 +28,15 @@ class HeldOut(Generic[Final]):
         The same, with each fold's scores in SDs of its training scores.
     first_repeat : FoldFits
         It holds the final fit.
+    by_views : mapping from a set of views to array of shape (n_rows,)
+        The `scores` from those views alone.
     """
 
     scores: np.ndarray
     standardised: np.ndarray
     first_repeat: FoldFits[Final]
     n_repeats: int
+    by_views: Mapping[ViewSubset, np.ndarray]
 
     @property
     def leading_fold_scores(self) -> np.ndarray:
@@ -45,12 +50,20 @@ class _Pool:
     def __init__(self, first_repeat: FoldSet) -> None:
         self.scores = HeldOutMean(first_repeat)
         self.standardised = HeldOutMean(first_repeat)
+        self.by_views: dict[ViewSubset, HeldOutMean] = defaultdict(lambda: HeldOutMean(first_repeat))
 
-    def add(self, folds: FoldSet, scores: np.ndarray) -> None:
+    def add(self, folds: FoldSet, fits: FoldFits[Final]) -> None:
+        scores = fits.scores
         # The models of a mass-univariate method are other regions in other folds. Their mean would be a model of many.
         once_only = len(scores) != 1
         self.scores.add(folds, scores, once_only=once_only)
         self.standardised.add(folds, folds.standardised(scores), once_only=once_only)
+        for subset, of_subset in fits.by_views.items():
+            self.by_views[subset].add(folds, of_subset)
+
+    def held_out(self, first_repeat: FoldFits[Final], n_repeats: int) -> HeldOut[Final]:
+        by_views = {subset: pooled.mean for subset, pooled in self.by_views.items()}
+        return HeldOut(self.scores.mean, self.standardised.mean, first_repeat, n_repeats, by_views)
 
 
 def fold_values(target: Target, folds: FoldSet) -> np.ndarray:
@@ -69,7 +82,7 @@ def hold_out(
         values = np.array([of_target[number] for of_target in targets])
         for by_method, fits in zip(pools, learner.fit_folds(dataset, repeats[number], values), strict=True):
             for method, pool in by_method.items():
-                pool.add(repeats[number], fits[method].scores)
+                pool.add(repeats[number], fits[method])
             yield fits
 
     # The first repeat comes last, so that its final fits, which are large, are held for one target at a time.
@@ -78,7 +91,4 @@ def hold_out(
         for _ in fit_repeat(number):
             pass
     for by_method, fits in zip(pools, fit_repeat(0), strict=True):
-        yield {
-            method: HeldOut(pool.scores.mean, pool.standardised.mean, fits[method], len(repeats))
-            for method, pool in by_method.items()
-        }
+        yield {method: pool.held_out(fits[method], len(repeats)) for method, pool in by_method.items()}

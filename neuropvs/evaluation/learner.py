@@ -10,6 +10,7 @@ from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.fold_set import FoldSet
 from neuropvs.evaluation.significance import StandIn
 from neuropvs.evaluation.splits import Splits
+from neuropvs.evaluation.views import ViewSubset
 
 Final = TypeVar("Final", covariant=True)
 
@@ -27,11 +28,17 @@ class FoldFits(Generic[Final]):
         What the last fold left, if that is the final fit.
     columns : mapping
         Further figures for the method's row in the table of performance.
+    inner_scores : array of shape (n_folds, n_rows), optional
+        Training rows' scores from inner fits that left them out, before any link, and NaN in other rows.
+    by_views : mapping from a set of views to array of shape (n_folds, n_rows)
+        For a method that combines views, its `scores` from each of `view_subsets` alone.
     """
 
     scores: np.ndarray
     final: Final | None = None
     columns: Mapping[str, float] = field(default_factory=dict)
+    inner_scores: np.ndarray | None = None
+    by_views: Mapping[ViewSubset, np.ndarray] = field(default_factory=dict)
 
 
 class Learner(Protocol[Final]):

@@ -72,9 +72,12 @@ class Scoring:
         return self.refit.residual(values.T).T if self.splits.holds_out_sites and values.size else values
 
     def predictions(self, held_out: HeldOut) -> Predictions:
-        rows = self.splits.held_out
-        values = self._average + held_out.scores[:, rows] / self._unit
-        return Predictions(values, self._comparable(held_out.standardised[:, rows]))
+        standardised = held_out.standardised[:, self.splits.held_out]
+        return Predictions(self.in_target_units(held_out.scores), self._comparable(standardised))
+
+    def in_target_units(self, scores: np.ndarray) -> np.ndarray:
+        """What `observed` is compared with, from scores whose last axis covers all the rows."""
+        return self._average + scores[..., self.splits.held_out] / self._unit
 
     def of_scored(self, predictions: Predictions) -> Predictions:
         return Predictions(predictions.values[:, self.is_scored], predictions.scores[:, self.is_scored])

@@ -1,18 +1,22 @@
 """The polyvertex scores as one learner, since they share every pass over the matrix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
-from neuropvs.evaluation.dataset import MAIN_VIEW, Dataset, View
+from neuropvs.combined import FinalCombined
+from neuropvs.combined.fitting import Combiner
+from neuropvs.combined.sources import Source, sources_of
+from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.fold_set import FoldSet
 from neuropvs.evaluation.learner import FoldFits
 from neuropvs.evaluation.significance import StandIn
 from neuropvs.evaluation.splits import Splits
-from neuropvs.learners.registry import Entry, score_methods
-from neuropvs.learners.stand_ins import StandIns
+from neuropvs.learners.lacking import filled_by_covariates
+from neuropvs.learners.registry import COMBINED, Entry, score_methods
+from neuropvs.learners.stand_ins import DatasetStandIns
 from neuropvs.pvs.auto_pooling import Pooling
 from neuropvs.pvs.methods import Method
 from neuropvs.pvs.scores import Fit, Route, Scorer
@@ -80,63 +84,87 @@ def _final_scores(Z: Standardised, fits: Sequence[Fit], y: np.ndarray) -> list[F
     return finals
 
 
-def _fit_batch(targets: np.ndarray, scorer: Scorer, methods: list[Method]) -> list[list[Fit]]:
-    return scorer.fit(targets, methods)
+FinalPolyvertex = FinalScore | FinalCombined
+
+
+def _fit_batch(
+    targets: np.ndarray, scorer: Scorer, methods: Mapping[str, Method], combiner: Combiner | None
+) -> list[tuple[dict[str, Fit], FoldFits[FinalCombined] | None]]:
+    """Each target's linear fits by name, and its combined model, which starts from PVS-auto's fit."""
+    by_target = []
+    for values, fits in zip(targets, scorer.fit(targets, list(methods.values())), strict=True):
+        linear_fits = dict(zip(methods, fits, strict=True))
+        combined = None if combiner is None else combiner.fit(values, linear_fits.pop(COMBINED))
+        by_target.append((linear_fits, combined))
+    return by_target
 
 
 class PolyvertexLearner:
-    """Some of the registry's polyvertex scores, on one view of one dataset.
+    """Some of the registry's polyvertex scores on one dataset's views side by side, and the combined model.
 
     Parameters
     ----------
     entries : list of Entry
     families : array of shape (n_rows,)
         PVS-auto keeps them together in its inner folds.
-    view : str
     route : {"auto", "rows", "features", "iterative"}
         The solver.
     """
 
-    def __init__(
-        self, entries: Sequence[Entry], families: np.ndarray, *, view: str = MAIN_VIEW, route: Route = "auto"
-    ) -> None:
+    def __init__(self, entries: Sequence[Entry], families: np.ndarray, *, route: Route = "auto") -> None:
         self._method_of = score_methods(entries)
         self.methods = list(self._method_of)
         self.rows_to_settle = max(entry.rows_to_settle for entry in entries)
         self.families = families
-        self.view = view
         self.route: Route = route
         self._pooling: Pooling | None = None
-        self._stand_ins: StandIns | None = None
+        self._sources: list[Source] | None = None
+        self._stand_ins: DatasetStandIns | None = None
 
-    def _scorer(self, view: View, folds: FoldSet) -> Scorer:
+    def _scorer(self, dataset: Dataset, folds: FoldSet) -> Scorer:
+        view = filled_by_covariates(dataset, folds.covariates).joined
         if self._pooling is None and view.adjacency is not None:
             self._pooling = Pooling(view.matrix, view.adjacency)
         Z = Standardised(view.matrix, folds.adjustments)
         return Scorer(Z, self.route, families=self.families, pooling=self._pooling, seed=folds.seed)
 
+    def _combiner(self, dataset: Dataset, folds: FoldSet, scorer: Scorer) -> Combiner | None:
+        if COMBINED not in self.methods:
+            return None
+        if self._sources is None:
+            self._sources = sources_of(dataset)
+        return Combiner(dataset, self._sources, folds, scorer, families=self.families, route=self.route)
+
     def fit_folds(
         self, dataset: Dataset, folds: FoldSet, targets: np.ndarray
-    ) -> Iterator[dict[str, FoldFits[FinalScore]]]:
-        scorer = self._scorer(dataset.views[self.view], folds)
-        methods = list(self._method_of.values())
-        scorer.prepare(methods)
-        by_target = chain.from_iterable(run_batches(_fit_batch, targets, scorer.batch_size, scorer, methods))
+    ) -> Iterator[dict[str, FoldFits[FinalPolyvertex]]]:
+        scorer = self._scorer(dataset, folds)
+        scorer.prepare(list(self._method_of.values()))
+        combiner = self._combiner(dataset, folds, scorer)
+        batches = run_batches(_fit_batch, targets, scorer.batch_size, scorer, self._method_of, combiner)
         label = "Fitting polyvertex scores" if folds.ends_with_final else None
-        for values, fits in zip(targets, track(by_target, label, len(targets)), strict=True):
+        by_target = track(chain.from_iterable(batches), label, len(targets))
+        for values, (fits, combined) in zip(targets, by_target, strict=True):
             finals: Sequence[FinalScore | None] = [None] * len(fits)
-            if folds.ends_with_final:
-                finals = _final_scores(scorer.Z, fits, values[-1])
-            yield {
+            if folds.ends_with_final and fits:
+                finals = _final_scores(scorer.Z, list(fits.values()), values[-1])
+            by_method: dict[str, FoldFits[FinalPolyvertex]] = {
                 name: FoldFits(fit.scores[None], final, {"signal_fraction": float(fit.signal_fraction[-1])})
-                for name, fit, final in zip(self.methods, fits, finals, strict=True)
+                for (name, fit), final in zip(fits.items(), finals, strict=True)
             }
+            if combined is not None:
+                by_method[COMBINED] = combined
+            yield by_method
 
     def stand_ins(self, dataset: Dataset, splits: Splits, method: str) -> list[StandIn]:
         if self._stand_ins is None:
-            self._stand_ins = StandIns(dataset.views[self.view].matrix, splits)
+            self._stand_ins = DatasetStandIns(filled_by_covariates(dataset, splits.basis.matrix), splits)
+        joined = self._stand_ins.joined
+        stand_ins: list[StandIn] = [joined.ridge]
         weights, keep = self._method_of[method]
         can_be_sparse = weights == "auto" or keep < 1
         if can_be_sparse:
-            return [self._stand_ins.ridge, self._stand_ins.strongest_feature]
-        return [self._stand_ins.ridge]
+            stand_ins.append(joined.strongest_feature)
+        if method == COMBINED:
+            stand_ins.extend(self._stand_ins.of_separate_views)
+        return stand_ins

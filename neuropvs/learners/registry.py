@@ -20,6 +20,7 @@ Explainer = Literal["pattern", "coefficients", "own_slopes", "shap"]
 SCORES_SETTLE = 1500
 ALGORITHMS_SETTLE = 500
 TREES_SETTLE = 150
+COMBINED = "combined"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Entry:
     name : its name in options, tables and file names
     label : its name in the report
     description : a sentence for the methods text
-    fit : for a polyvertex score, its `Method`; for a regional algorithm, its function, as "module:name"
+    fit : for a polyvertex score, its `Method`, and for the combined model the one that it starts from; for a regional
+        algorithm, its function, as "module:name"
     explainer : where its importances come from. Only a model that "shap" explains may be non-linear, and only one
         with a "pattern" or "coefficients" is saved as a model file.
     is_tuned : whether it uses the folds inside its training rows
@@ -110,6 +112,14 @@ ENTRIES = [
         "PVS-auto, which is not in that paper, averages ridge fits under several priors by how well they predict "
         "within the training rows.",
     ),
+    _score(
+        COMBINED,
+        "Combined",
+        Method("auto", 1),
+        "The combined model, also not in that paper, stacks a linear score for each view, derived view and global "
+        "measure with non-negative shares, and maps the sum to the target by a smooth monotone link. Shares and link "
+        "were learnt from scores held out within the training rows.",
+    ),
     _univariate("univariateFdr", "FDR", "fit_univariate_fdr"),
     _univariate("univariateBonferroni", "Bonferroni", "fit_univariate_bonferroni"),
     Entry(
@@ -166,9 +176,12 @@ ENTRIES = [
     ),
 ]
 LEARNERS = {entry.name: entry for entry in ENTRIES}
-PAPER_METHODS = tuple(entry.name for entry in ENTRIES if entry.analysis == "pvs" and entry.name != "pvsAuto")
-# The first of these that runs is the headline, and the rest are shown beside it. No result has a say in the choice.
-PREFERRED = ("pvsAuto", "pvsB", "elasticNet")
+PAPER_METHODS = tuple(
+    name for name, entry in LEARNERS.items() if entry.analysis == "pvs" and name not in ("pvsAuto", COMBINED)
+)
+# The first of these that runs is the headline. No result has a say in the choice.
+PREFERRED = (COMBINED, "pvsAuto", "pvsB", "elasticNet")
+SHOWN_BESIDE = "pvsB"
 
 
 def names_of(analysis: Analysis) -> tuple[str, ...]:
@@ -200,4 +213,7 @@ def leading_methods(entries: Iterable[Entry]) -> list[str]:
     preferred = [name for name in PREFERRED if name in chosen]
     # A mass-univariate method may be left with no model.
     others = sorted(chosen, key=lambda name: chosen[name].is_univariate)
-    return preferred or others[:1]
+    headline = (preferred or others)[0]
+    if SHOWN_BESIDE in chosen and headline != SHOWN_BESIDE:
+        return [headline, SHOWN_BESIDE]
+    return [headline]

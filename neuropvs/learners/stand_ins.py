@@ -4,6 +4,7 @@ A permutation test holds for any statistic that was fixed beforehand. So these m
 whole cohort, which no target steers, and a permutation then costs a few small products however many features there are.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,11 +13,12 @@ import numpy as np
 from neuropvs.association import associate
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.fold_set import FoldSet
-from neuropvs.evaluation.significance import Permutations, studentised_products, tail_shares_of
+from neuropvs.evaluation.significance import Permutations, StandIn, studentised_products, tail_shares_of
 from neuropvs.evaluation.splits import Splits
-from neuropvs.pvs.standardised import Standardised
+from neuropvs.pvs.standardised import NoVariationError, Standardised
 from neuropvs.runtime.tasks import run_tasks
 
 # Ridge regression gives every component that holds more than this share of the variance about the same weight.
@@ -116,7 +118,7 @@ class RidgeStandIn:
         return tail_shares_of(np.hstack([observed, *permuted]))
 
 
-def _batch_statistics(number: int, stand_in: RidgeStandIn, permutations: Permutations) -> np.ndarray:
+def _batch_statistics(number: int, stand_in: "RidgeStandIn | BestView", permutations: Permutations) -> np.ndarray:
     return stand_in.statistics(permutations.batch(number))
 
 
@@ -170,3 +172,43 @@ class StandIns:
         cohort_fit = self._splits.design.cohort_fit
         features = as_blocks(_radial_basis_features(self._matrix, cohort_fit))
         return RidgeStandIn(principal_components(features, cohort_fit), self._splits, "the same with an RBF kernel")
+
+
+class BestView:
+    """Ridge regression on each of several matrices. Together they weigh as much in the test as one stand-in does."""
+
+    description = "the same for each view and derived view by itself"
+
+    def __init__(self, ridges: list[RidgeStandIn]) -> None:
+        self._ridges = ridges
+
+    def tail_shares(self, permutations: Permutations) -> np.ndarray:
+        """For each penalty, the matrices' statistics are pooled by their largest."""
+        observed = self.statistics(permutations.residuals[None])
+        permuted = run_tasks(_batch_statistics, permutations.batches, self, permutations, label="Testing each view")
+        return tail_shares_of(np.hstack([observed, *permuted]))
+
+    def statistics(self, targets: np.ndarray) -> np.ndarray:
+        return np.max([ridge.statistics(targets) for ridge in self._ridges], axis=0)
+
+
+class DatasetStandIns:
+    """The stand-ins for a dataset's views side by side, and for the combined model's further scores."""
+
+    def __init__(self, dataset: Dataset, splits: Splits) -> None:
+        self._dataset = dataset
+        self._splits = splits
+        self.joined = StandIns(dataset.joined.matrix, splits)
+
+    @cached_property
+    def of_separate_views(self) -> list[StandIn]:
+        """They find a signal that other views would dilute, or that lies in a derived view. One plain view has none."""
+        views = self._dataset.views.values()
+        matrices = [matrix for view in views for matrix in view.derived.values()]
+        if len(views) > 1:
+            matrices.extend(view.matrix for view in views)
+        ridges = []
+        for matrix in matrices:
+            with suppress(NoVariationError):
+                ridges.append(StandIns(matrix, self._splits).ridge)
+        return [BestView(ridges)] if ridges else []

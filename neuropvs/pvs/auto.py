@@ -7,7 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from neuropvs.pvs.auto_pooling import Pooling
-from neuropvs.pvs.auto_ridge import MAX_STEPS, SIGNAL_TO_NOISE, GramPrior, Ridge, VariancePrior, fit_ridge, posterior
+from neuropvs.pvs.auto_ridge import (
+    MAX_STEPS,
+    SIGNAL_TO_NOISE,
+    CohortGramPrior,
+    GramPrior,
+    Prior,
+    Ridge,
+    VariancePrior,
+    fit_ridge,
+    posterior,
+)
 from neuropvs.pvs.auto_splits import Splits, n_inner_fits
 from neuropvs.pvs.standardised import Standardised
 
@@ -45,20 +55,36 @@ class _Candidate(NamedTuple):
     ridge: Ridge
 
 
+class Tuning(NamedTuple):
+    """What the inner fits found."""
+
+    prior: dict[str, float]  # the last fold's shares of the priors
+    inner_scores: np.ndarray  # (n_folds, n_rows), each judged row's from the fit that left it out, and 0 elsewhere
+
+
 class AutoSolver:
     """Holds the standardised pools and the inner splits, which no target changes.
 
     With `use_row_grams`, the scaled prior takes `Z.row_grams` in place of passes over the matrix.
+    `dealt` is as in `Splits.by_family`.
     """
 
     def __init__(
-        self, Z: Standardised, *, families: np.ndarray, pooling: Pooling, seed: int, use_row_grams: bool = False
+        self,
+        Z: Standardised,
+        *,
+        families: np.ndarray,
+        pooling: Pooling,
+        seed: int,
+        use_row_grams: bool = False,
+        dealt: np.ndarray | None = None,
     ) -> None:
         self.Z = Z
         self.families = families
         self.pooling = pooling
         self.seed = seed
         self.use_row_grams = use_row_grams
+        self.dealt = Z.in_train if dealt is None else dealt
 
     @cached_property
     def resolutions(self) -> Resolutions:
@@ -78,23 +104,26 @@ class AutoSolver:
     @cached_property
     def _batches(self) -> list[tuple[slice, Splits]]:
         """As many folds at a time as memory allows, with their inner splits."""
-        n_inner = n_inner_fits(int(self.Z.n_train.min()))
+        n_inner = n_inner_fits(int(self.dealt.sum(axis=1).min()))
         values_per_fit = 2 * self.resolutions.fine.n_features + 30 * self.Z.n_rows
         batch_size = max(1, VALUES_PER_BATCH // ((n_inner + 1) * values_per_fit))
         batches = []
         for start in range(0, self.Z.n_folds, batch_size):
             folds = slice(start, start + batch_size)
-            splits = Splits.by_family(self.Z.adjustments[folds], self.families, n_inner=n_inner, seed=self.seed)
+            splits = Splits.by_family(
+                self.Z.adjustments[folds], self.families, n_inner=n_inner, seed=self.seed, dealt=self.dealt[folds]
+            )
             batches.append((folds, splits))
         return batches
 
-    def fit(self, y: np.ndarray, signal_fraction: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
-        """Weights for Z_f of shape (n_folds, n_features), and the last fold's shares of the priors.
+    def fit(self, y: np.ndarray, signal_fraction: np.ndarray) -> tuple[np.ndarray, Tuning]:
+        """Weights for Z_f of shape (n_folds, n_features), and how they were tuned.
 
         y : (n_folds, n_rows), each fold's standardised target
         signal_fraction : (n_folds,), its estimate of S
         """
         weights = np.zeros((self.Z.n_folds, self.Z.n_features), self.Z.dtype)
+        inner_scores = np.zeros(y.shape)
         unconverged_share = 0.0
         for folds, splits in self._batches:
             search = _Search(splits, folds, y, signal_fraction)
@@ -102,9 +131,8 @@ class AutoSolver:
             candidates = list(candidates_by_name.values())
             shares = search.shares(candidates)
 
-            inverse_scale = self.Z.inverse_scale[folds]
-            mixed_weights = self._mixed_weights(candidates, shares)
-            np.divide(mixed_weights, inverse_scale, out=weights[folds], where=inverse_scale > 0)
+            weights[folds] = self._standardised_weights(self._mixed_weights(candidates, shares), folds)
+            inner_scores[folds] = search.inner_scores(candidates, shares)
             converged = np.column_stack([candidate.ridge.converged for candidate in candidates])
             unconverged_share = max(unconverged_share, (shares * ~converged).sum(axis=1).max())
 
@@ -118,7 +146,23 @@ class AutoSolver:
         prior = dict(zip(candidates_by_name, shares[-1].tolist(), strict=True))
         ratios = [candidate.ridge.signal_to_noise[-1] for candidate in candidates]
         prior["signal_to_noise"] = float(shares[-1] @ ratios)
-        return weights, prior
+        return weights, Tuning(prior, inner_scores)
+
+    def fit_plain(self, y: np.ndarray, gram: np.ndarray | None) -> tuple[np.ndarray, Tuning]:
+        """As `fit`, under the unscaled prior alone. `gram` is the matrix's `cohort_gram`."""
+        weights = np.zeros((self.Z.n_folds, self.Z.n_features), self.Z.dtype)
+        inner_scores = np.zeros(y.shape)
+        for folds, splits in self._batches:
+            search = _Search(splits, folds, y, signal_fraction=None)
+            candidate = search.fit_plain(self.Z, gram)
+            weights[folds] = self._standardised_weights(candidate.weights, folds)
+            inner_scores[folds] = search.inner_scores([candidate], np.ones((len(candidate.weights), 1)))
+        return weights, Tuning({}, inner_scores)
+
+    def _standardised_weights(self, weights: np.ndarray, folds: slice) -> np.ndarray:
+        """From the features' own units to those of Z_f."""
+        inverse_scale = self.Z.inverse_scale[folds]
+        return np.divide(weights, inverse_scale, out=np.zeros_like(inverse_scale), where=inverse_scale > 0)
 
     def _mixed_weights(self, candidates: list[_Candidate], shares: np.ndarray) -> np.ndarray:
         """Average the candidates, spreading each scale's weights over what it pools, from the coarsest down."""
@@ -139,11 +183,13 @@ class AutoSolver:
 class _Search:
     """The priors' fits to one target in a batch of folds. Arrays over features are (n_folds, n_fits or 1, ...)."""
 
-    def __init__(self, splits: Splits, folds: slice, y: np.ndarray, signal_fraction: np.ndarray) -> None:
+    def __init__(self, splits: Splits, folds: slice, y: np.ndarray, signal_fraction: np.ndarray | None) -> None:
         self.splits = splits
         self.folds = folds
         self.y = splits.adjustments.residual(y[folds, None])
-        self.belief = _penalty_belief(signal_fraction[folds])
+        self.belief = np.tile(_uniform_belief(), (len(self.y), 1))
+        if signal_fraction is not None:
+            self.belief += ODDS_ON_PVS_B * _belief_near_pvs_b(signal_fraction[folds])
 
     def candidates(self, resolutions: Resolutions, use_row_grams: bool = False) -> dict[str, _Candidate]:
         """Fit each prior of docs/pvs-auto.md."""
@@ -166,6 +212,20 @@ class _Search:
         error_products = (errors @ errors.mT).reshape(len(errors), -1)
         squared_errors = error_products @ mixtures.share_products.T
         return posterior(mixtures.belief, squared_errors, self.splits.n_judged) @ mixtures.shares
+
+    def inner_scores(self, candidates: list[_Candidate], shares: np.ndarray) -> np.ndarray:
+        """(n_folds, n_rows): the mixture's prediction of each judged row, from the inner fits that left it out."""
+        errors = np.stack([candidate.ridge.errors for candidate in candidates], axis=1)
+        judged_y = (self.y[:, :-1] * self.splits.judged).sum(axis=1)
+        return judged_y + (shares[:, :, None] * errors).sum(axis=1)
+
+    def fit_plain(self, Z: Standardised, gram: np.ndarray | None) -> _Candidate:
+        """The unscaled prior, from the cohort's Gram matrix if there is one."""
+        variances = self._weight_variances(Z, self._feature_variance(Z))
+        prior: Prior = VariancePrior(Z, variances)
+        if gram is not None:
+            prior = CohortGramPrior(Z, gram, variances.max(axis=-1, keepdims=True))
+        return _candidate(Z, variances, fit_ridge(prior, self.splits, self.y, self.belief))
 
     def _fit(self, Z: Standardised, importance: np.ndarray | float = 1) -> _Candidate:
         """Fit the prior that shares the signal's variance among the features in proportion to `importance`."""
@@ -213,12 +273,17 @@ def _chance_of_effect(z_squared: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp((midpoint - z_squared) / 2))
 
 
-def _penalty_belief(signal_fraction: np.ndarray) -> np.ndarray:
-    """(n_folds, n_penalties): uniform over the share of variance that is signal, with a peak at PVS-B's penalty."""
+def _uniform_belief() -> np.ndarray:
+    """(n_penalties,): uniform over the share of variance that is signal."""
     uniform = SIGNAL_TO_NOISE / (1 + SIGNAL_TO_NOISE) ** 2
+    return uniform / uniform.sum()
+
+
+def _belief_near_pvs_b(signal_fraction: np.ndarray) -> np.ndarray:
+    """(n_folds, n_penalties): a peak at PVS-B's penalty."""
     log_distance = np.log((SIGNAL_TO_NOISE + 1e-3) / signal_fraction[:, None])
     peak = np.exp(-0.5 * (log_distance / 0.3) ** 2)
-    return uniform / uniform.sum() + ODDS_ON_PVS_B * peak / peak.sum(axis=1, keepdims=True)
+    return peak / peak.sum(axis=1, keepdims=True)
 
 
 def _normalised(values: np.ndarray) -> np.ndarray:

@@ -23,6 +23,16 @@ def n_inner_fits(n_train: int) -> int:
     return min(N_PARTS, math.ceil(ENOUGH_JUDGES * N_PARTS / n_train))
 
 
+def judged_rows(in_train: np.ndarray, families: np.ndarray, *, n_inner: int, seed: int) -> np.ndarray:
+    """(n_inner, n_rows): masks of the first `n_inner` of the N_PARTS parts into which the families are dealt."""
+    training_families = families[in_train]
+    codes = label_codes(training_families, len(training_families))
+    part_of_family = np.random.default_rng(seed).permutation(codes.max() + 1) % N_PARTS
+    judged = np.zeros((n_inner, len(families)), dtype=bool)
+    judged[:, in_train] = part_of_family[codes] == np.arange(n_inner)[:, None]
+    return judged
+
+
 @dataclass(frozen=True, eq=False)
 class Splits:
     """The rows that each fit is trained on and judged by, and its own removal of the covariates.
@@ -35,16 +45,26 @@ class Splits:
     adjustments: AdjustmentStack  # (n_folds, n_fits)
 
     @classmethod
-    def by_family(cls, folds: Sequence[Adjustment], families: np.ndarray, *, n_inner: int, seed: int) -> Self:
-        """Deal each fold's training families into N_PARTS parts, and leave out the first `n_inner` in turn."""
+    def by_family(
+        cls,
+        folds: Sequence[Adjustment],
+        families: np.ndarray,
+        *,
+        n_inner: int,
+        seed: int,
+        dealt: np.ndarray | None = None,
+    ) -> Self:
+        """Leave out each part of `judged_rows` in turn.
+
+        `dealt`, of shape (n_folds, n_rows), masks the rows to deal into parts, if these are more than the folds train
+        on. Views that different rows lack then leave out the same families.
+        """
         n_rows = len(families)
         judged = np.zeros((len(folds), n_inner, n_rows), dtype=bool)
         train = np.empty((len(folds), n_inner + 1, n_rows), dtype=bool)
         for number, fold in enumerate(folds):
-            training_families = families[fold.in_train]
-            codes = label_codes(training_families, len(training_families))
-            part_of_family = np.random.default_rng(seed).permutation(codes.max() + 1) % N_PARTS
-            judged[number][:, fold.in_train] = part_of_family[codes] == np.arange(n_inner)[:, None]
+            is_dealt = fold.in_train if dealt is None else dealt[number]
+            judged[number] = judged_rows(is_dealt, families, n_inner=n_inner, seed=seed) & fold.in_train
             train[number, :-1] = fold.in_train & ~judged[number]
             train[number, -1] = fold.in_train
         adjustments = AdjustmentStack.of(folds[0].design, _adjustments_of_fits(folds, train), train.shape[:2])

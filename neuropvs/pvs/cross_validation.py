@@ -18,7 +18,7 @@ from neuropvs.evaluation.evaluate import Evaluation, evaluate
 from neuropvs.evaluation.inputs import check_inputs, for_pandas
 from neuropvs.evaluation.splits import Splitter, batches_by_splits
 from neuropvs.evaluation.targets import column_target
-from neuropvs.learners.polyvertex import FinalScore, PolyvertexLearner
+from neuropvs.learners.polyvertex import FinalPolyvertex, PolyvertexLearner
 from neuropvs.learners.registry import entries_named, leading_methods
 from neuropvs.pvs.scores import Route
 
@@ -30,12 +30,13 @@ class CrossValidation:
     Attributes
     ----------
     targets : dict from name to Evaluation
-        Each target's own tables, and in `.final` each method's weights, pattern and intercept.
+        Each target's own tables, and in `.final` each method's weights, pattern and intercept. Those of
+        `combined` are in a `neuropvs.combined.FinalCombined`.
     predictions, performance, comparisons, baselines : DataFrame
         As in the files of those names.
     """
 
-    targets: dict[str, Evaluation[FinalScore]]
+    targets: dict[str, Evaluation[FinalPolyvertex]]
 
     def _joined(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         if len(tables) == 1:
@@ -105,7 +106,7 @@ def cross_validate_pvs(
     folds : int
         The number of folds.
     methods : list of str, optional
-        By default, the nine of Zhao et al. and PVS-auto.
+        By default, the nine of Zhao et al., PVS-auto, and `combined`, which is then the headline.
     sites : array of shape (n_rows,), optional
         A categorical covariate that also confines permutations, and the pairs that AUC counts.
     covariate_model : {"flexible", "linear"}
@@ -123,7 +124,7 @@ def cross_validate_pvs(
     solver : {"auto", "rows", "features", "iterative"}
         As in `PVS`.
     adjacency : sparse matrix of shape (n_features, n_features), optional
-        Which features are neighbours. Only `pvsAuto` uses it.
+        Which features are neighbours. Only `pvsAuto` and `combined` use it.
     global_measure : array of shape (n_rows,), optional
         Such as a cohort's `global_covariate`. The baselines then say what the brain's pattern adds to it.
 

@@ -4,5 +4,5 @@ from typing import Literal, NamedTuple
 
 
 class Method(NamedTuple):
-    weights: Literal["univariate", "bayes", "auto"]
+    weights: Literal["univariate", "bayes", "auto", "plain"]  # "plain" is one tuned ridge, in the features' own units
     keep: float  # the share of features that keep their weight; 0 keeps the single largest

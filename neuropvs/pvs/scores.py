@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.folds import label_codes
-from neuropvs.pvs.auto import AutoSolver
+from neuropvs.pvs.auto import AutoSolver, Tuning
 from neuropvs.pvs.auto_pooling import Pooling
 from neuropvs.pvs.direct import FeatureSolver, RowSolver
 from neuropvs.pvs.iterative import IterativeSolver
@@ -60,6 +60,7 @@ class Fit:
     slope: np.ndarray  # (n_folds,), from the raw score to the target's units
     signal_fraction: np.ndarray  # (n_folds,), NaN when no method needed it
     prior: dict[str, float]  # what PVS-auto chose in the last fold; empty for other methods
+    inner_scores: np.ndarray | None  # (n_folds, n_rows), of a tuned method: as in `Tuning`, in the target's units
 
     def weights(self, fold: int) -> np.ndarray:
         """Weights for Z_f, in the target's units."""
@@ -85,6 +86,8 @@ class Scorer:
     route : the solver of PVS-B; "auto" takes the cheapest
     families : each row's label. PVS-auto's inner splits keep families whole, and `seed` fixes those splits.
     pooling : of Z's matrix, for PVS-auto's smooth priors. Without it they are left out.
+    dealt : see `auto_splits.Splits.by_family`
+    gram : the `cohort_gram` of Z's matrix, which makes the plain ridge quicker
     """
 
     def __init__(
@@ -95,10 +98,13 @@ class Scorer:
         families: ArrayLike | None = None,
         pooling: Pooling | None = None,
         seed: int = 0,
+        dealt: np.ndarray | None = None,
+        gram: np.ndarray | None = None,
     ) -> None:
         if route not in ("auto", *SOLVERS):
             raise UsageError(f"Unknown solver {route!r}. Choose from auto, {', '.join(SOLVERS)}.")
         self.Z = Z
+        self.gram = gram
         self.route = _cheapest_route(Z) if route == "auto" else route
         self.auto = AutoSolver(
             Z,
@@ -106,6 +112,7 @@ class Scorer:
             pooling=pooling or Pooling(Z.matrix, None),
             seed=seed,
             use_row_grams=self.route == "rows" and Z.n_features >= WIDE * Z.n_rows,
+            dealt=dealt,
         )
         values_per_target = Z.n_folds * (Z.n_features + 10 * Z.n_rows)
         self.batch_size = max(1, WEIGHTS_PER_BATCH // values_per_target)
@@ -139,13 +146,13 @@ class Scorer:
         products = self.Z.to_features(y)
         weights = {"univariate": products}
         fractions = np.full(target_sd.shape, np.nan)
-        priors: list[dict[str, float]] = []
+        tunings: dict[str, list[Tuning]] = {}
         if kinds & {"bayes", "auto"}:
             fractions[:] = self._signal_fraction(products) if given_fraction is None else given_fraction
         if "bayes" in kinds:
             weights["bayes"] = self.solver.weights(y, products, self.Z.n_varying / fractions)
-        if "auto" in kinds:
-            weights["auto"], priors = self._auto_weights(y, fractions)
+        for kind in kinds & {"auto", "plain"}:
+            weights[kind], tunings[kind] = self._tuned_weights(kind, y, fractions)
 
         # From here on, arrays start with (n_methods, n_targets, n_folds).
         raw_weights = [weights[method.weights] for method in methods]
@@ -157,6 +164,8 @@ class Scorer:
         fits: list[list[Fit]] = [[] for _ in targets]
         for method_number, target in np.ndindex(len(methods), len(targets)):
             slope = slopes[method_number, target]
+            kind = methods[method_number].weights
+            tuning = tunings[kind][target] if kind in tunings else None
             fit = Fit(
                 scores=scores[method_number, target] * slope[:, None],
                 last_scores=unadjusted_scores[method_number, target, -1] * slope[-1],
@@ -164,7 +173,8 @@ class Scorer:
                 threshold=thresholds[method_number, target],
                 slope=slope,
                 signal_fraction=fractions[target],
-                prior=priors[target] if methods[method_number].weights == "auto" else {},
+                prior=tuning.prior if tuning else {},
+                inner_scores=tuning.inner_scores * slope[:, None] if tuning else None,
             )
             fits[target].append(fit)
         return fits
@@ -186,14 +196,17 @@ class Scorer:
             correlations, mu2=self.mu2, n_features=Z.n_varying, n_rows=Z.n_train, df=Z.degrees_of_freedom
         )
 
-    def _auto_weights(self, y: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, list[dict[str, float]]]:
-        """PVS-auto's weights and its priors' shares, for one target after another."""
+    def _tuned_weights(self, kind: str, y: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, list[Tuning]]:
+        """The weights of PVS-auto or of the plain ridge, for one target after another."""
         weights = np.empty((len(y), self.Z.n_folds, self.Z.n_features), self.Z.dtype)
-        priors = []
+        tunings = []
         for target in range(len(y)):
-            weights[target], prior = self.auto.fit(y[target], fractions[target])
-            priors.append(prior)
-        return weights, priors
+            if kind == "auto":
+                weights[target], tuning = self.auto.fit(y[target], fractions[target])
+            else:
+                weights[target], tuning = self.auto.fit_plain(y[target], self.gram)
+            tunings.append(tuning)
+        return weights, tunings
 
     def _thresholds(self, weights: np.ndarray, keep: float) -> np.ndarray:
         """(n_targets, n_folds): the size that a weight must reach to be among the share `keep` of the largest."""

@@ -29,6 +29,10 @@ MOST_CANCELLATION = 30
 GRAM_COLUMNS = 1024
 
 
+class NoVariationError(DataError):
+    """The covariates leave nothing of any feature."""
+
+
 class Standardised:
     """`matrix` with covariates removed and features scaled, once for each fold's `Adjustment` of one design.
 
@@ -69,7 +73,7 @@ class Standardised:
             pass
         self.n_varying = np.count_nonzero(self.inverse_scale, axis=1)
         if not self.n_varying.all():
-            raise DataError("No feature varies among the training participants once the covariates are removed.")
+            raise NoVariationError("No feature varies among the training participants once the covariates are removed.")
 
     def _measure(self, span: slice, block: np.ndarray) -> None:
         """Fill in one block's means and scales."""

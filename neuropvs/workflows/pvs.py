@@ -44,7 +44,7 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     options = study.options
     entries = options.methods.scores
     cohort = study.cohort
-    uses_neighbours = any(entry.name == "pvsAuto" for entry in entries)
+    uses_neighbours = any(entry.name in ("pvsAuto", "combined") for entry in entries)
     view = View(as_blocks(cohort.data), adjacency=_adjacency(cohort.space) if uses_neighbours else None)
     dataset = Dataset.of(view, study.global_covariate)
 
@@ -106,6 +106,11 @@ def _findings(study: Study, evaluation: Evaluation[FinalScore], splits: Splits) 
     maps = []
     models = {}
     for method, final in evaluation.final.items():
+        if not isinstance(final, FinalScore):
+            (of_view,) = final.maps.values()
+            maps.append(StatMap(method, "weight", of_view.weights, MEANINGS["weight"]))
+            maps.append(StatMap(method, "pattern", of_view.pattern, MEANINGS["pattern"]))
+            continue
         by_statistic = {"weight": final.coef, "pattern": final.pattern, "stability": final.stability}
         maps += [StatMap(method, statistic, values, MEANINGS[statistic]) for statistic, values in by_statistic.items()]
         models[method] = model_of(study, evaluation, splits, method, _linear_score(method, final, space))
@@ -118,7 +123,7 @@ def _findings(study: Study, evaluation: Evaluation[FinalScore], splits: Splits) 
     summary = evaluation_summary(evaluation, splits) | {
         "atlases": atlas_titles(space),
         "n_features": space.size,
-        "signal_fraction": evaluation.final[evaluation.headline].signal_fraction,
+        "signal_fraction": evaluation.performance.get("signal_fraction", pd.Series()).max(),
         "auto_prior": auto.prior if auto else None,
     }
     return Findings(

@@ -1,0 +1,73 @@
+"""A cohort's matrices of Fisher's z and of tangent coordinates, from a matrix that is read by blocks of columns."""
+
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from neuropvs.combined.tangent import TangentSpace, fisher_z
+from neuropvs.evaluation.blocks import ArrayBlocks, BlockMatrix, map_blocks
+from neuropvs.runtime.threads import map_threads
+
+VALUES_PER_READ = 1 << 24
+VALUES_PER_TASK = 1 << 18
+
+
+def holds_fisher_z(matrix: BlockMatrix) -> bool:
+    """Whether any value is too large for a correlation. Smaller values of z are close enough to r to pass for it."""
+    return any(map_blocks(lambda span, block: bool(np.abs(block).max() > 1 + 1e-4), matrix))
+
+
+class FisherZ:
+    """Fisher's z of a matrix of correlations, computed as each block is read."""
+
+    def __init__(self, correlations: BlockMatrix) -> None:
+        self._correlations = correlations
+        self.shape = correlations.shape
+        self.dtype = correlations.dtype
+        self.spans = correlations.spans
+
+    def block(self, span: slice) -> np.ndarray:
+        return fisher_z(self._correlations.block(span))
+
+
+def tangent_space_of(matrix: BlockMatrix, edges: np.ndarray, in_train: np.ndarray) -> TangentSpace:
+    """The tangent space at the mean matrix of the rows in this mask."""
+    takes_fisher_z = holds_fisher_z(matrix)
+
+    def mean_correlations(span: slice, block: np.ndarray) -> np.ndarray:
+        correlations = np.tanh(block[in_train]) if takes_fisher_z else block[in_train]
+        return correlations.mean(axis=0, dtype=float)
+
+    mean = np.concatenate(list(map_blocks(mean_correlations, matrix)))
+    return TangentSpace.at(mean, edges, takes_fisher_z=takes_fisher_z)
+
+
+def tangent_matrix(matrix: BlockMatrix, space: TangentSpace) -> BlockMatrix:
+    """Every row's coordinates. They go to a temporary file unless `matrix` itself is in memory."""
+    shape = (matrix.shape[0], space.n_features)
+    if isinstance(matrix, ArrayBlocks):
+        coordinates = np.empty(shape, np.float32)
+    else:
+        with tempfile.TemporaryFile() as file:
+            coordinates = np.memmap(file, np.float32, mode="w+", shape=shape, order="F")
+
+    rows_per_task = max(1, VALUES_PER_TASK // space.n_features)
+    n_done = 0
+    for rows in _whole_rows(matrix):
+        tasks = np.split(rows, range(rows_per_task, len(rows), rows_per_task))
+        for of_task in map_threads(space.coordinates, tasks):
+            coordinates[n_done : n_done + len(of_task)] = of_task
+            n_done += len(of_task)
+    return ArrayBlocks(np.asarray(coordinates))
+
+
+def _whole_rows(matrix: BlockMatrix) -> Iterator[np.ndarray]:
+    """As many rows at a time as take little memory."""
+    n_rows, n_columns = matrix.shape
+    step = max(1, VALUES_PER_READ // n_columns)
+    for start in range(0, n_rows, step):
+        rows = np.empty((min(step, n_rows - start), n_columns), matrix.dtype)
+        for span in matrix.spans:
+            rows[:, span] = matrix.block(span)[start : start + step]
+        yield rows

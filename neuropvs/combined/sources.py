@@ -1,0 +1,186 @@
+"""The scores that the combined model stacks: which a dataset gives, and how each is fitted in every fold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from neuropvs.combined.connectivity import FisherZ, holds_fisher_z, tangent_matrix, tangent_space_of
+from neuropvs.combined.final import ScoreKind, ScoreWeights
+from neuropvs.combined.tangent import TangentSpace
+from neuropvs.evaluation.blocks import ArrayBlocks, BlockMatrix, map_blocks
+from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.evaluation.dataset import Dataset, View
+from neuropvs.evaluation.fold_set import FoldSet
+from neuropvs.evaluation.neighbours import Adjacency
+from neuropvs.pvs.auto_pooling import Pooling
+from neuropvs.pvs.auto_ridge import cohort_gram
+from neuropvs.pvs.methods import Method
+from neuropvs.pvs.scores import Fit, Route, Scorer
+from neuropvs.pvs.standardised import NoVariationError, Standardised
+
+PVS_AUTO = Method("auto", 1)
+PLAIN_RIDGE = Method("plain", 1)
+# A fold in which the covariates leave a view fewer degrees of freedom than this does without the view.
+FEWEST_DEGREES_OF_FREEDOM = 3
+# Folds share a tangent space while at least this share of the rows trains them all.
+SHARED_BY_FOLDS = 0.45
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What one score is made from. It depends on no fold or target, so it serves every repeat.
+
+    Attributes
+    ----------
+    kind, views, derived : as in `ScoreWeights`
+    matrix : BlockMatrix
+        The values; for a tangent score, the features that they are made from.
+    has_row : Boolean array of shape (n_rows,)
+    """
+
+    kind: ScoreKind
+    views: tuple[str, ...]
+    matrix: BlockMatrix
+    has_row: np.ndarray
+    derived: str | None = None
+    adjacency: Adjacency | None = None
+    edges: np.ndarray | None = None
+
+    @property
+    def method(self) -> Method:
+        """A derived view has one unit throughout, and its recipe is prior enough."""
+        return PVS_AUTO if self.kind in ("features", "joint") else PLAIN_RIDGE
+
+    @property
+    def precedence(self) -> int:
+        """See `Stack`. Without evidence the model is PVS-auto on all the views, or the mean of each view's own."""
+        return {"joint": 2, "features": 1}.get(self.kind, 0)
+
+    @cached_property
+    def pooling(self) -> Pooling:
+        return Pooling(self.matrix, self.adjacency)
+
+    @cached_property
+    def gram(self) -> np.ndarray | None:
+        return cohort_gram(self.matrix) if self.method == PLAIN_RIDGE else None
+
+
+def sources_of(dataset: Dataset) -> list[Source]:
+    """The first is made of all the features, as PVS-auto is."""
+    sources = []
+    if len(dataset.views) > 1:
+        joined = dataset.joined
+        names = tuple(dataset.views)
+        sources.append(Source("joint", names, joined.matrix, dataset.has_every_view, adjacency=joined.adjacency))
+    for name, view in dataset.views.items():
+        sources.extend(_sources_of_view(name, view))
+    return sources
+
+
+def _sources_of_view(name: str, view: View) -> Iterator[Source]:
+    has_row = view.is_present
+    yield Source("features", (name,), view.matrix, has_row, adjacency=view.adjacency)
+    for recipe, matrix in view.derived.items():
+        yield Source("derived", (name,), matrix, has_row, derived=recipe)
+    if view.edges is not None:
+        if not holds_fisher_z(view.matrix):
+            yield Source("fisher_z", (name,), FisherZ(view.matrix), has_row)
+        yield Source("tangent", (name,), view.matrix, has_row, edges=view.edges)
+    if view.global_measure is not None:
+        measure = view.global_measure if view.are_masks else _mean_feature(view.matrix)
+        yield Source("global", (name,), ArrayBlocks(measure[:, None]), has_row)
+
+
+def _mean_feature(matrix: BlockMatrix) -> np.ndarray:
+    """Unlike the mean of the whole map, this stays the same when a new person's map covers more or less."""
+    sums = map_blocks(lambda span, block: block.sum(axis=1, dtype=float), matrix)
+    return np.sum(list(sums), axis=0) / matrix.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class FoldGroup:
+    """The folds, by their numbers, in which one `Scorer` fits a source."""
+
+    folds: list[int]
+    scorer: Scorer
+    tangent_space: TangentSpace | None = None
+
+    def final_weights(self, source: Source, fit: Fit) -> tuple[ScoreWeights, np.ndarray]:
+        """The last fold's score, and its value in every row with no covariate removed."""
+        Z = self.scorer.Z
+        weights = fit.weights(-1) * Z.inverse_scale[-1]
+        products = fit.last_scores - fit.last_scores.mean() + Z.mean @ weights
+        intercept = -float(products[Z.in_train[-1]].mean())
+        score = ScoreWeights(
+            kind=source.kind,
+            views=source.views,
+            weights=weights.astype(Z.dtype),
+            intercept=intercept,
+            mean=Z.mean,
+            sd=Z.sd[-1],
+            derived=source.derived,
+            tangent_space=self.tangent_space,
+        )
+        return score, products + intercept
+
+
+def fold_groups(source: Source, folds: FoldSet, families: np.ndarray, route: Route) -> list[FoldGroup]:
+    """Get ready to fit a source in every fold that can, on the training rows that have it."""
+    adjustments = _adjustments(source, folds)
+    if not adjustments:
+        return []
+
+    def scorer(matrix: BlockMatrix, numbers: list[int], gram: np.ndarray | None) -> Scorer:
+        Z = Standardised(matrix, [adjustments[number] for number in numbers])
+        dealt = folds.in_train[numbers]
+        prepared = Scorer(Z, route, families=families, pooling=source.pooling, seed=folds.seed, dealt=dealt, gram=gram)
+        prepared.prepare([source.method])
+        return prepared
+
+    try:
+        if source.edges is None:
+            return [FoldGroup(list(adjustments), scorer(source.matrix, list(adjustments), source.gram))]
+        groups = []
+        for numbers, trains_all in _sharing_training_rows(adjustments, source.has_row.sum()):
+            space = tangent_space_of(source.matrix, source.edges, trains_all)
+            coordinates = tangent_matrix(source.matrix, space)
+            groups.append(FoldGroup(numbers, scorer(coordinates, numbers, cohort_gram(coordinates)), space))
+        return groups
+    except NoVariationError:
+        # The covariates hold it already, as they do a global measure that is removed.
+        return []
+
+
+def _adjustments(source: Source, folds: FoldSet) -> dict[int, Adjustment]:
+    """By the fold's number: its removal of the covariates, learnt on the training rows that have the source."""
+    if source.has_row.all():
+        return dict(enumerate(folds.adjustments))
+    adjustments = {}
+    for number, in_train in enumerate(folds.in_train):
+        rows = np.flatnonzero(in_train & source.has_row)
+        if len(rows) == 0:
+            continue
+        adjustment = Adjustment(folds.covariates, rows)
+        if adjustment.degrees_of_freedom >= FEWEST_DEGREES_OF_FREEDOM:
+            adjustments[number] = adjustment
+    return adjustments
+
+
+def _sharing_training_rows(adjustments: dict[int, Adjustment], n_rows: int) -> Sequence[tuple[list[int], np.ndarray]]:
+    """Runs of folds, each with a mask of the rows that train all of them.
+
+    A tangent space takes a decomposition of every row's matrix, which is too dear to repeat for each fold. The mean
+    of these rows is nearly as good a reference as that of one fold's, and is as free of its held-out rows.
+    """
+    runs: list[tuple[list[int], np.ndarray]] = []
+    for number, adjustment in adjustments.items():
+        if runs:
+            numbers, trains_all = runs[-1]
+            trains_this_too = trains_all & adjustment.in_train
+            if trains_this_too.sum() >= SHARED_BY_FOLDS * n_rows:
+                runs[-1] = ([*numbers, number], trains_this_too)
+                continue
+        runs.append(([number], adjustment.in_train))
+    return runs
