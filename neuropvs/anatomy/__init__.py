@@ -4,6 +4,7 @@ from neuropvs.anatomy.atlas import Atlas
 from neuropvs.anatomy.bundled_atlases import bundled_atlas
 from neuropvs.anatomy.geometry import adjacency, coordinates, element_sizes, on_surface, structures
 from neuropvs.anatomy.meshes import MESHES, Mesh, cortex_mask, load_mesh, sulcal_depth
+from neuropvs.anatomy.networks import node_atlas
 from neuropvs.anatomy.region_labels import region_label
 from neuropvs.anatomy.regions import BUNDLED_REGIONS, REGION_NAMES, region_of_column
 from neuropvs.anatomy.resampling import Resampler, resampler_between
@@ -26,6 +27,7 @@ __all__ = [
     "cortex_mask",
     "element_sizes",
     "load_mesh",
+    "node_atlas",
     "on_surface",
     "region_label",
     "region_of_column",

@@ -36,6 +36,8 @@ def _surface_image(brain_map: BrainMap) -> SurfaceImage:
 def to_nilearn(brain_map: BrainMap, *, subcortex: bool = False) -> Nifti1Image | SurfaceImage:
     """The work of `BrainMap.to_nilearn`."""
     space = brain_map.space
+    if space.is_connectivity:
+        raise UsageError("The map is of edges, which are no image. For nilearn's plot_matrix, use to_matrix().")
     if space.is_regional:
         raise UsageError(
             "A map of regions has no vertices or voxels, so nilearn has no image for it. Paint its values on an atlas "

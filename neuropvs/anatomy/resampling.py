@@ -16,6 +16,7 @@ from scipy import sparse
 from neuropvs.anatomy.geometry import kept_parts
 from neuropvs.anatomy.grids import grid_indices, index_affine
 from neuropvs.anatomy.meshes import MESHES, check_mesh, cortex_mask, load_mesh, mesh_of, space_label
+from neuropvs.anatomy.networks import edge_weights, in_units_of
 from neuropvs.anatomy.stacks import as_maps
 from neuropvs.brain import Part, Space, Surface, Voxels
 from neuropvs.brain.sameness import TWO_ORDERS, on_mesh_in_words, same_mesh, same_space, template_conflict
@@ -77,6 +78,7 @@ class Transfer:
             total_weights = self._weights @ present.astype(np.float32)
         divisors = np.where(total_weights >= self._least_weights, total_weights, np.float32(np.nan))
         means = (self._weights @ columns) / divisors
+        means = in_units_of(means, self.source, self.space)
         if np.ndim(values) == 1:
             return means[:, 0]
         return np.ascontiguousarray(means.T)
@@ -126,8 +128,9 @@ def resampler_between(source: Space, target: Space) -> Transfer:
     """Make the function that carries maps from one Space to another.
 
     It converts between bundled meshes, between the cortices of GIfTI and CIFTI files, between CIFTI layouts, between
-    grids of one template (by trilinear interpolation), and between lists of regions (by name). Anything else, such as
-    volumes to surfaces, is a DataError.
+    grids of one template (by trilinear interpolation), between lists of regions (by name), and between connectivity
+    matrices (by their nodes' names, and from r to Fisher's z or back). Anything else, such as volumes to surfaces, is
+    a DataError.
 
     Parameters
     ----------
@@ -167,6 +170,8 @@ def _kind_of_maps(space: Space) -> str:
     """Say what a Space holds, for messages too. Only maps of one kind convert to each other."""
     if space.is_regional:
         return "regions"
+    if space.is_connectivity:
+        return "connectivity matrices"
     if space.surfaces:
         return "surfaces"
     return "volumes"
@@ -206,6 +211,8 @@ def _space_weights(source: Space, target: Space) -> sparse.csr_array:
             f"Maps of {source} cannot be carried to {target}: {source_kind} do not convert to {target_kind}. "
             "Give maps of the same kind."
         )
+    if source.is_connectivity:
+        return edge_weights(source, target)
     if source_kind == "regions":
         same_name = np.array(target.region_names)[:, None] == source.region_names
         return sparse.csr_array(same_name)

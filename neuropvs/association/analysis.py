@@ -9,7 +9,7 @@ from scipy.special import stdtr
 
 from neuropvs.association.corrections import benjamini_hochberg, bonferroni
 from neuropvs.association.enhancement import signed_enhancement
-from neuropvs.association.graph import Graph
+from neuropvs.association.graph import Graph, Neighbours
 from neuropvs.association.permutation import NullTargets, null_envelope, null_maxima, p_under_both_nulls
 from neuropvs.association.regression import Regression, ordinary_t
 from neuropvs.association.regressors import Regressors
@@ -18,7 +18,6 @@ from neuropvs.errors import UsageError
 from neuropvs.evaluation.basis import CovariateModel
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.inputs import check_inputs
-from neuropvs.evaluation.neighbours import Adjacency
 
 
 def associate(
@@ -30,7 +29,7 @@ def associate(
     *,
     sites: ArrayLike | None = None,
     covariate_model: CovariateModel = "flexible",
-    adjacency: Adjacency | None = None,
+    adjacency: Neighbours | None = None,
     tfce: bool = False,
     sizes: ArrayLike | None = None,
     on_surface: ArrayLike | None = None,
@@ -58,7 +57,7 @@ def associate(
         A categorical covariate, within which permutations stay.
     covariate_model : {"flexible", "linear"}
         "flexible" adds as many curves and products of the covariates as the cohort's size allows.
-    adjacency : sparse matrix of shape (n_features, n_features), optional
+    adjacency : sparse matrix of shape (n_features, n_features), or SharedNodes for connectivity, optional
         Not zero where two features touch, as from `neuropvs.anatomy.adjacency`. Only TFCE uses it.
     tfce : bool
         Whether to enhance the map too, as `neuropvs.association.tfce` does. It needs `adjacency`.

@@ -5,13 +5,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import connected_components
 
-from neuropvs.association.graph import feature_sizes, per_feature
+from neuropvs.association.graph import Neighbours, feature_sizes, per_feature
+from neuropvs.association.shared_nodes import SharedNodes
 from neuropvs.evaluation.inputs import masked_as_nan
-from neuropvs.evaluation.neighbours import Adjacency, edges_of
+from neuropvs.evaluation.neighbours import edges_of
 
 
 def find_clusters(
-    statistic: ArrayLike, significant: ArrayLike, adjacency: Adjacency, sizes: ArrayLike | None = None
+    statistic: ArrayLike, significant: ArrayLike, adjacency: Neighbours, sizes: ArrayLike | None = None
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Join significant neighbours whose statistic has the same sign into clusters.
 
@@ -23,7 +24,7 @@ def find_clusters(
         A signed map, such as `t_studentised`. Zeros and NaNs belong to no cluster.
     significant : boolean array of shape (n_features,)
         The features to join.
-    adjacency : sparse matrix of shape (n_features, n_features)
+    adjacency : sparse matrix of shape (n_features, n_features), or SharedNodes for connectivity
         Not zero where two features touch, as from `neuropvs.anatomy.adjacency`.
     sizes : array of shape (n_features,), optional
         Each vertex's area or voxel's volume. By default, 1.
@@ -61,11 +62,10 @@ def find_clusters(
     members = np.flatnonzero(significant & (np.abs(statistic) > 0))
     values = statistic[members]
     heights = np.abs(values)
-    edges = edges_of(adjacency, n_features)[members][:, members].tocoo()
-    same_sign = (values[edges.row] > 0) == (values[edges.col] > 0)
-    edges.data = edges.data & same_sign
-    edges.eliminate_zeros()
-    n_clusters, component_of_member = connected_components(edges, directed=False)
+    signs = np.zeros(n_features)
+    signs[members] = np.sign(values)
+    n_clusters, components = _components(signs, adjacency)
+    component_of_member = components[: len(members)]
 
     member_sizes = feature_sizes(sizes, n_features)[members]
     extents = np.bincount(component_of_member, weights=member_sizes).astype(float)
@@ -85,6 +85,21 @@ def find_clusters(
         "peak_value": values[peaks],
     }
     return pd.DataFrame(columns), labels
+
+
+def _components(signs: np.ndarray, adjacency: Neighbours) -> tuple[int, np.ndarray]:
+    """Count the connected sets of one sign, and give that of each feature whose sign is not 0. Any hubs follow."""
+    if isinstance(adjacency, SharedNodes):
+        touches = adjacency.adjacency_with_hubs(len(signs))
+        signs = adjacency.with_hubs(signs)
+    else:
+        touches = edges_of(adjacency, len(signs))
+    members = np.flatnonzero(signs)
+    member_signs = signs[members]
+    edges = touches[members][:, members].tocoo()
+    edges.data = edges.data & (member_signs[edges.row] == member_signs[edges.col])
+    edges.eliminate_zeros()
+    return connected_components(edges, directed=False)
 
 
 def _highest_members(heights: np.ndarray, component_of_member: np.ndarray) -> np.ndarray:

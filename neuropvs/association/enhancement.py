@@ -15,10 +15,9 @@ sorts the events. Features are numbered first, and then saddles.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neuropvs.association.graph import Graph
+from neuropvs.association.graph import Graph, Neighbours
 from neuropvs.errors import DataError
 from neuropvs.evaluation.inputs import masked_as_nan
-from neuropvs.evaluation.neighbours import Adjacency
 from neuropvs.runtime.kernels import kernel
 
 MAGNITUDE_BITS = 0x7FFFFFFF  # of a float32
@@ -29,7 +28,7 @@ HASH_MULTIPLIER = 40503
 
 
 def tfce(
-    values: ArrayLike, adjacency: Adjacency, sizes: ArrayLike | None = None, on_surface: ArrayLike | None = None
+    values: ArrayLike, adjacency: Neighbours, sizes: ArrayLike | None = None, on_surface: ArrayLike | None = None
 ) -> np.ndarray:
     """Enhance a map by the extent of its clusters, with no threshold to choose.
 
@@ -40,7 +39,7 @@ def tfce(
     ----------
     values : array of shape (n_features,)
         One map, taken at single precision. A NaN stays NaN and belongs to no cluster.
-    adjacency : sparse matrix of shape (n_features, n_features)
+    adjacency : sparse matrix of shape (n_features, n_features), or SharedNodes for connectivity
         Not zero where two features touch, as from `neuropvs.anatomy.adjacency`.
     sizes : array of shape (n_features,), optional
         Each vertex's area or voxel's volume. By default, 1.
@@ -82,12 +81,16 @@ def signed_enhancement(values: np.ndarray, graph: Graph) -> np.ndarray:
 
 def enhancement(heights: np.ndarray, graph: Graph) -> np.ndarray:
     """Return the magnitude of TFCE, for a contiguous and finite float32 map."""
+    n_features = len(heights)
+    if graph.shared_nodes is not None:
+        heights = graph.shared_nodes.with_hubs(heights)
     bits = heights.view(np.int32)
     basins, peaks = _find_basins(bits, graph.edge_starts, graph.neighbours)
     events, saddles = _events_and_saddles(bits, basins, graph)
     events.sort()
     first_nonzero = np.searchsorted(events, LOWEST_NONZERO_EVENT)
-    return _sweep(events[first_nonzero:], saddles, basins, graph.sizes, graph.on_surface[peaks])
+    scores = _sweep(events[first_nonzero:], saddles, basins, graph.sizes, graph.on_surface[peaks])
+    return scores[:n_features]
 
 
 def _events_and_saddles(bits: np.ndarray, basins: np.ndarray, graph: Graph) -> tuple[np.ndarray, np.ndarray]:

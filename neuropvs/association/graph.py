@@ -1,10 +1,15 @@
 """Which features touch, how large each is, and whether it lies on a surface."""
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from neuropvs.association.shared_nodes import SharedNodes
 from neuropvs.errors import DataError
 from neuropvs.evaluation.neighbours import Adjacency, edges_of
+
+Neighbours: TypeAlias = Adjacency | SharedNodes
 
 
 def per_feature(values: ArrayLike, n_features: int, *, name: str, dtype: type) -> np.ndarray:
@@ -36,18 +41,36 @@ class Graph:
     sizes, on_surface : ndarray of shape (n_features,)
         Each feature's area or volume, and whether it is a vertex.
     kinds : dict
-        For "surface" and "volume", where present, which features are of that kind.
+        For "surface" and "volume", where present, which features are of that kind. Edges are the one kind "edges".
+    shared_nodes : SharedNodes or None
+        For connectivity. The other arrays then go on past the features, to its hubs.
     """
 
     def __init__(
-        self, n_features: int, adjacency: Adjacency, sizes: ArrayLike | None = None, on_surface: ArrayLike | None = None
+        self,
+        n_features: int,
+        adjacency: Neighbours,
+        sizes: ArrayLike | None = None,
+        on_surface: ArrayLike | None = None,
     ) -> None:
-        edges = edges_of(adjacency, n_features)
+        self.shared_nodes = adjacency if isinstance(adjacency, SharedNodes) else None
+        if isinstance(adjacency, SharedNodes):
+            edges = adjacency.adjacency_with_hubs(n_features)
+        else:
+            edges = edges_of(adjacency, n_features)
         edges.sort_indices()
         # Unsigned indices spare the kernels a check for negative ones.
         self.edge_starts = edges.indptr.astype(np.uint32)
         self.neighbours = edges.indices.astype(np.uint32)
         self.sizes = feature_sizes(sizes, n_features).astype(np.float32)
+
+        if self.shared_nodes is not None:
+            if on_surface is not None:
+                raise DataError("on_surface is for vertices, and these features are edges. Leave it out.")
+            self.sizes = np.pad(self.sizes, (0, self.shared_nodes.n_hubs))
+            self.on_surface = np.zeros(len(self.sizes), dtype=bool)
+            self.kinds = {"edges": np.ones(n_features, dtype=bool)}
+            return
 
         if on_surface is None:
             on_surface = np.zeros(n_features, dtype=bool)

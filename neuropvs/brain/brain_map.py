@@ -12,6 +12,7 @@ from neuropvs.brain.space import Space, Surface, unmasked
 from neuropvs.errors import DataError
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
     from nibabel import Nifti1Image
     from nilearn.surface import SurfaceImage
@@ -62,6 +63,28 @@ class BrainMap:
                 vertex_values[part.indices] = values[span]
                 yield part, vertex_values
 
+    def to_matrix(self) -> pd.DataFrame:
+        """Lay a map of connectivity out as a symmetric matrix.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (n_nodes, n_nodes)
+            The nodes' names label its rows and columns. The diagonal, and any edge that was dropped, is NaN.
+
+        Examples
+        --------
+        >>> from neuropvs.simulate import simulate_arrays
+        >>> matrices = simulate_arrays(participants=3, views="connectivity", nodes=4).brain
+        >>> matrices["sub-0001"].to_matrix().shape
+        (4, 4)
+        """
+        import pandas as pd  # slow to import
+
+        if not self.space.is_connectivity:
+            raise DataError(f"Only a map of connectivity is a matrix, and this one has {self.space}.")
+        matrix = self.space.network.matrix_of(self.space.expand(self.values), diagonal=np.nan)
+        return pd.DataFrame(matrix, index=self.space.node_names, columns=self.space.node_names)
+
     def to_nilearn(self, *, subcortex: bool = False) -> Nifti1Image | SurfaceImage:
         """Convert the map to an image that nilearn can plot and work on.
 
@@ -99,7 +122,7 @@ class BrainMap:
         return to_nilearn(self, subcortex=subcortex)
 
     def plot(self) -> Figure:
-        """Draw the map as the report does: on inflated hemispheres, in slices, or both.
+        """Draw the map as the report does: on inflated hemispheres, in slices, or both; or as a matrix of edges.
 
         Returns
         -------

@@ -20,7 +20,8 @@ Entities = dict[str, str]
 
 DEEPEST = 7  # folders below INPUT, which also ends any loop of links
 MOST_KINDS_LISTED = 30
-MAP_ENDINGS = (".nii", ".nii.gz", ".gii")
+MATRIX_SUFFIXES = ("relmat", "conmat")  # XCP-D's, now and in older versions
+MAP_ENDINGS = (".nii", ".nii.gz", ".gii", *(f"_{suffix}.tsv" for suffix in MATRIX_SUFFIXES))
 SKIPPED_FOLDERS = {"sourcedata", "code", "work", "logs", "figures"}
 NATIVE_SPACES = {"fsnative", "T1w", "T2w", "anat", "func", "boldref", "individual", "native", "orig", "scanner"}
 NOT_MAPS = {
@@ -28,7 +29,7 @@ NOT_MAPS = {
     *("mask", "dseg", "probseg", "roi", "xfm", "components", "T2starmap", "S0map", "mixing"),
 }
 QUALITY_MEASURES = {"tsnr", "snr", "dof", "coverage"}  # of the scan or the fit, and not of the person
-NOT_MAP_EXTENSIONS = (".surf.gii", ".label.gii", ".dlabel.nii", ".dconn.nii", ".pconn.nii", ".ptseries.nii")
+NOT_MAP_EXTENSIONS = (".surf.gii", ".label.gii", ".dlabel.nii", ".dconn.nii", ".ptseries.nii")
 WITHIN_A_KIND = ("ses", "hemi", "run", "dir")
 OPTIONS = ("task", "contrast", "space", "stat")  # the entities that have an option of their own
 
@@ -51,8 +52,23 @@ class Kind:
         return last_word not in NOT_MAPS and not self.entities["extension"].endswith(NOT_MAP_EXTENSIONS)
 
     @property
+    def is_pconn(self) -> bool:
+        return self.entities["extension"] == ".pconn.nii"
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.is_pconn or self.entities["suffix"] in MATRIX_SUFFIXES
+
+    @property
+    def content(self) -> Entities:
+        """The entities that say what the files hold, without those that say how it is stored."""
+        return {key: value for key, value in self.entities.items() if key not in ("suffix", "extension", "den")}
+
+    @property
     def is_native(self) -> bool:
-        """Whether each file is on its participant's own mesh or grid."""
+        """Whether each file is on its participant's own mesh or grid. A matrix's nodes correspond in any space."""
+        if self.is_matrix:
+            return False
         if "space" in self.entities:
             return self.entities["space"] in NATIVE_SPACES
         return self.entities["extension"] == ".shape.gii"
@@ -98,6 +114,9 @@ def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
     kinds = _with_entities(root, kinds, wanted)
     kinds = _without_quality_maps(root, kinds, wanted)
 
+    # XCP-D writes each matrix twice. Only as TSV does it join a visit's runs.
+    in_tsv = [kind.content for kind in kinds if kind.is_matrix and not kind.is_pconn]
+    kinds = _prefer(kinds, lambda kind: not (kind.is_pconn and kind.content in in_tsv))
     if selection.session:
         asked = set(map(session_key, selection.session))
         kinds = _prefer(kinds, lambda kind: bool(kind.sessions))

@@ -37,6 +37,8 @@ class GlobalMeasure:
 
     @property
     def name(self) -> str:
+        if self.space.is_connectivity:
+            return "mean connectivity"
         return "lesion volume" if self.is_volume else "the map's mean"
 
     @property
@@ -54,6 +56,8 @@ class GlobalMeasure:
     @property
     def unit(self) -> str:
         """Two cohorts' measures can be compared only if this is the same."""
+        if self.space.is_connectivity:
+            return f"mean of edges ({self.space.edge_values})"
         elements = "regions" if self.space.is_regional else "elements"
         if not self.is_volume:
             return f"mean of {elements}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -19,7 +19,7 @@ from neuropvs.anatomy.resampling import Transfer, carry_mask
 from neuropvs.brain import Space
 from neuropvs.brain.arrays import space_to_arrays
 from neuropvs.brain.sameness import same_space
-from neuropvs.cohort import store
+from neuropvs.cohort import connectivity, store
 from neuropvs.cohort.bids import find_bids_maps
 from neuropvs.cohort.map_sources import file_name_of, read_source
 from neuropvs.cohort.patterns import find_pattern_maps
@@ -31,8 +31,8 @@ from neuropvs.cohort.single_maps import read_mask
 from neuropvs.cohort.supplied import MapsByID
 from neuropvs.cohort.supplied_maps import list_supplied_maps
 from neuropvs.cohort.visits import MapFile, Visit, choose_visits, group_files
-from neuropvs.errors import DataError, NeuropvsError, UsageError, raise_together
-from neuropvs.formats.names import statistic_in, statistic_of
+from neuropvs.errors import DataError, NeuropvsError, UsageError, listing, raise_together
+from neuropvs.formats.names import entities_of, statistic_in, statistic_of
 from neuropvs.formats.nifti import lacks_orientation
 from neuropvs.runtime.files import fingerprint
 from neuropvs.runtime.tasks import run_tasks
@@ -40,7 +40,8 @@ from neuropvs.runtime.tasks import run_tasks
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-MOST_PROBES = 100  # when the first few are all empty, as where few people have a lesion
+MOST_PROBES = 100  # when the first few are all empty, as where few people have a lesion, or may each lack other nodes
+NOT_FOR_CONNECTIVITY = ("smooth", "resample", "mesh", "mask")
 
 
 def _find_maps(root: Path, selection: Selection, supplied: MapsByID | None) -> list[MapFile]:
@@ -125,11 +126,17 @@ class Maps:
     @cached_property
     def _probed(self) -> Probe:
         findings = self._probe(PROBES)
-        return self._probe(MOST_PROBES) if findings.are_empty else findings
+        needs_more = findings.are_empty or findings.space.is_connectivity
+        return self._probe(MOST_PROBES) if needs_more else findings
 
     @cached_property
     def statistic(self) -> str | None:
         """What the maps hold, such as z or thickness, if --stat or their names say."""
+        if self.file_space.is_connectivity:
+            # Correlations come out in a model's units, r or z. Other values are refused once they are carried to it.
+            is_converted = self.onto is not None and self.onto.is_connectivity
+            edge_values = (self.space if is_converted else self.file_space).edge_values
+            return connectivity.STATISTICS[edge_values or "other"]
         name = file_name_of(self._example)
         # AFNI's files hold several statistics, and each sub-brick's label says which.
         if self.selection.map_name and not statistic_in(name):
@@ -162,6 +169,8 @@ class Maps:
         if self.selection.zeros is not None:
             log.info("Zeros are %s, by --zeros or the model.", self.selection.zeros)
             return self.selection.zeros == "data"
+        if self._probed.space.is_connectivity:
+            return True
         if self.are_masks:
             log.info("Zeros are data, as the maps are masks (see --zeros).")
         else:
@@ -172,6 +181,9 @@ class Maps:
 
     def _check_options_apply(self) -> None:
         space = self._probed.space
+        needless = [f"--{name}" for name in self.selection.given(NOT_FOR_CONNECTIVITY)]
+        if needless and space.is_connectivity:
+            raise UsageError(f"Leave out {listing(needless)}: these are connectivity matrices, not images.")
         if self.selection.smooth and not space.has_geometry:
             raise UsageError("--smooth is for surfaces and volumes, and these files hold regions. Leave it out.")
         if self.selection.sides is None or self._probed.lack_orientation:
@@ -190,6 +202,11 @@ class Maps:
     def file_space(self) -> Space:
         """The Space of the maps as they are read, with what --space and --mesh say of it."""
         self._check_options_apply()
+        if self._probed.space.is_connectivity:
+            named = entities_of(file_name_of(self._example)).get("stat")
+            return connectivity.with_settled_values(
+                self._probed.space, stated=self.selection.stat, named=named, model_space=self.onto
+            )
         if self.sides_are_assumed:
             log.warning(
                 "The files do not say which side is left. Their first axis is taken to run from right to left, as in "
@@ -207,7 +224,8 @@ class Maps:
             space = transfers[-1].space
         if self.onto is not None:
             has_same_names = space.name == self.onto.name and space.mesh == self.onto.mesh
-            if not (same_space(space, self.onto) and has_same_names):
+            has_same_units = space.edge_values == self.onto.edge_values
+            if not (same_space(space, self.onto) and has_same_names and has_same_units):
                 transfers.append(anatomy.resampler_between(space, self.onto))
         return transfers
 
@@ -249,12 +267,13 @@ class Maps:
 
     @property
     def _coding(self) -> Coding:
+        may_be_empty = not (self._probed.cover_the_brain or self._probed.space.is_connectivity)
         return Coding(
             map_name=self.selection.map_name,
             sides=self.selection.sides,
             flags_unoriented=self.selection.sides is None and not self.sides_are_assumed,
             zeros_are_data=self.zeros_are_data,
-            empty_is_data=self.zeros_are_data and not self._probed.cover_the_brain,
+            empty_is_data=self.zeros_are_data and may_be_empty,
             masks=self._mask_kind,
             clears_ripples=self._probed.are_rippled_lesions and not self.are_masks,
             outside_code=self._probed.outside_code,
@@ -265,7 +284,8 @@ class Maps:
         if self.selection.smooth:
             steps.append(anatomy.Smoother(self.file_space, self.selection.smooth))
         steps += self._transfers
-        return Reader(self._probed.space, self._coding, self._outside, tuple(steps), resamples=bool(self._transfers))
+        space = replace(self._probed.space, edge_values=self.file_space.edge_values)
+        return Reader(space, self._coding, self._outside, tuple(steps), resamples=bool(self._transfers))
 
     def entries(self, visits: Sequence[Visit]) -> list[Entry]:
         """Each visit's record, from the work folder where it is there already."""

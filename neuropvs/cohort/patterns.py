@@ -3,10 +3,12 @@
 import glob
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from neuropvs.cohort.visits import MapFile
-from neuropvs.errors import NoMatchError, UsageError
+from neuropvs.errors import NeuropvsError, NoMatchError, UsageError
+from neuropvs.formats import matrix_text, reading
 from neuropvs.formats.names import HEMISPHERE_WORDS, hemisphere_in
 
 # The regular expression for each field and wildcard of a pattern.
@@ -21,6 +23,7 @@ WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*?", "?": "[^/]"}
 ANY = "{any}"  # like *, but it may stand for different text in different files
 # For each ending of a file that only accompanies a map, the endings that the map itself may have.
 MAIN_ENDINGS = {"hdr": (".img",), "mat": (".img", ".nii"), "dat": (".gii",), "data": ("",), "BRIK": (".HEAD",)}
+FILES_TRIED = 3
 
 _TOKEN = re.compile(r"(\{[^{}]*\}|\*\*/|\*|\?)")
 _RUN = re.compile(r"(?<![a-z])run[-_]?\d+", re.IGNORECASE)
@@ -63,6 +66,20 @@ def find_pattern_maps(root: Path, pattern: str) -> list[MapFile]:
         files_by_kind[_kind_of(match)].append(file)
     _check_one_kind(list(files_by_kind.values()), pattern)
     return files
+
+
+def finds_matrices(root: Path, pattern: str | None) -> bool:
+    """Whether a pattern of TSV or CSV files finds square connectivity matrices, and not rows of regions."""
+    if not pattern:
+        return False
+    files = find_pattern_maps(root, pattern)
+    # A few files are tried, so that an odd one is named later and does not decide.
+    for file in files[:: 1 + len(files) // FILES_TRIED]:
+        path = Path(file.path)
+        with suppress(NeuropvsError), reading(path):
+            if matrix_text.is_square(path):
+                return True
+    return False
 
 
 def compile_pattern(pattern: str) -> tuple[str, re.Pattern[str]]:

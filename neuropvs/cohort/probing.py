@@ -11,6 +11,7 @@ import numpy as np
 
 from neuropvs.brain import Space
 from neuropvs.brain.arrays import space_from_arrays, space_to_arrays
+from neuropvs.cohort.connectivity import cohort_space, judge_matrix
 from neuropvs.cohort.global_measure import LESION_SIZE_RATIO
 from neuropvs.cohort.reader import PROBES
 from neuropvs.cohort.single_maps import join_spaces, read_clean
@@ -73,6 +74,21 @@ class Glance:
             may_have_ripples=not is_mask and may_have_ripples(values),
             code_apart=None if is_mask else code_apart(values),
             lacks_orientation=lacks_orientation,
+        )
+
+    @classmethod
+    def at_matrix(cls, values: np.ndarray) -> "Glance":
+        """A connectivity matrix is no mask, even if it is binary, and has no background."""
+        numbers = numbers_in(values)
+        return cls(
+            n_numbers=len(numbers),
+            extent=len(numbers),
+            peak=float(numbers.max(initial=0)),
+            is_mask=False,
+            inside_code=None,
+            may_have_ripples=False,
+            code_apart=None,
+            lacks_orientation=False,
         )
 
 
@@ -184,6 +200,8 @@ def probe(visits: Sequence[Visit], map_name: str | None, sides: Sides | None) ->
     file_spaces = []
     glances = []
     errors = []
+    matrix_spaces = []
+    matrix_judgements = []
     mask_places = Places()
     code_places: dict[float, Places] = defaultdict(Places)
     for visit in visits:
@@ -194,6 +212,11 @@ def probe(visits: Sequence[Visit], map_name: str | None, sides: Sides | None) ->
             continue
         file_spaces.append([file.brain_map.space for file in files])
         values = np.concatenate([file.brain_map.values for file in files])
+        if files[0].brain_map.space.is_connectivity:
+            matrix_spaces.append(join_spaces(file_spaces[-1]))
+            matrix_judgements.append(judge_matrix(values))
+            glances.append(Glance.at_matrix(values))
+            continue
         glance = Glance.at(values, files[0].lacks_orientation)
         glances.append(glance)
         if glance.may_have_ripples:
@@ -206,6 +229,9 @@ def probe(visits: Sequence[Visit], map_name: str | None, sides: Sides | None) ->
     if not file_spaces:
         first_error = errors[0]
         raise type(first_error)(f"None of the {len(visits)} maps tried can be used. The first: {first_error}")
+    if 2 * len(matrix_spaces) >= len(file_spaces):
+        space = cohort_space(matrix_spaces, matrix_judgements)
+        return Probe(space=space, glances=glances, are_rippled_lesions=False, outside_code=None)
     commonest = max(file_spaces, key=file_spaces.count)
     are_all_different = len(file_spaces) >= PROBES and file_spaces.count(commonest) == 1
     if are_all_different and not commonest[0].is_volume:

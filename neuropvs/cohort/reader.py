@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from neuropvs.brain import Space, Surface
+from neuropvs.cohort.connectivity import checked_correlations
 from neuropvs.cohort.records import Entry, Record
 from neuropvs.cohort.single_maps import read_clean, split_space, values_in_layout
 from neuropvs.cohort.visits import Visit
@@ -88,6 +89,8 @@ class Reader:
                 try:
                     clean = read_clean(source, hemi, self.coding.map_name, self.coding.sides)
                     values = values_in_layout(clean.brain_map, expected, source)
+                    if expected.holds_correlations:
+                        values = checked_correlations(values, expected, source)
                     hemispheres.append(self.coding.cleared(values))
                 except NeuropvsError as error:
                     errors.append(error)

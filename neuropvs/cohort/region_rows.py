@@ -119,7 +119,7 @@ def _sheets_of_visit_files(files: Sequence[tuple[MapFile, TextTable]], id_column
         if len(table.rows) != 1:
             raise DataError(
                 f"{table.path} has {len(table.rows)} rows under its header. "
-                "One person's file needs a header of regions and one row of values."
+                "One person's file needs a header of regions and one row of values, or else a square matrix."
             )
         (number,) = table.rows
         scan = scans[file.participant]

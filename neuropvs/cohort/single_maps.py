@@ -12,6 +12,7 @@ from neuropvs.anatomy.resampling import carry_mask
 from neuropvs.brain import BrainMap, Space, Surface
 from neuropvs.brain.sameness import difference, given_for, restated
 from neuropvs.cohort.bids import NATIVE_SPACES
+from neuropvs.cohort.connectivity import edges_in_layout
 from neuropvs.cohort.map_sources import MapSource, read_source
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.formats import gifti
@@ -27,6 +28,8 @@ class CleanMap(NamedTuple):
 def read_clean(source: MapSource, hemi: str, map_name: str | None, sides: Sides | None) -> CleanMap:
     """A participant's map as if it were clean: its background is 0 or NaN, and its hemisphere or sides are settled."""
     stored = read_source(source, map_name)
+    if stored.space.is_connectivity:  # A matrix has no background.
+        return CleanMap(stored, lacks_orientation=False)
     if stored.space.name in NATIVE_SPACES:
         raise DataError(
             f"{source} is in the participant's native space ({stored.space.name}). Resample it to a standard one."
@@ -76,6 +79,8 @@ def split_space(space: Space, n_files: int) -> list[Space]:
 
 def values_in_layout(brain_map: BrainMap, expected: Space, source: MapSource | Path) -> np.ndarray:
     """The map's values in the element order of `expected`. It is an error if the map lies anywhere else."""
+    if brain_map.space.is_connectivity and expected.is_connectivity:
+        return edges_in_layout(brain_map, expected, source)
     if brain_map.space != expected:
         brain_map = reorient(brain_map, expected)
     mismatch = difference(given_for(brain_map.space, expected), expected)

@@ -242,6 +242,8 @@ class Source:
         brain = self.views.brains[name]
         if brain.are_masks:
             return True
+        if brain.space.is_connectivity:
+            return False
         return bool(entries) and brain.zeros_are_data and are_graded_lesions([entry.totals for entry in entries])
 
     def _families(

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 from neuropvs.errors import UsageError, listing
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
     from nibabel.filebasedimages import FileBasedImage
     from nilearn.surface import SurfaceImage
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Image: TypeAlias = "FileBasedImage | SurfaceImage | BrainMap"
-MapsByID: TypeAlias = "Mapping[Hashable, FilePath | Image | Sequence[FilePath | Image]]"
+GivenMap: TypeAlias = "FilePath | Image | np.ndarray | pd.DataFrame"  # the last two are connectivity matrices
+MapsByID: TypeAlias = "Mapping[Hashable, GivenMap | Sequence[GivenMap]]"
 ViewsByName: TypeAlias = "Mapping[str, FilePath | MapsByID | pd.DataFrame]"
 BrainInput: TypeAlias = "FilePath | MapsByID | pd.DataFrame | ViewsByName"
 PhenotypeInput: TypeAlias = "FilePath | pd.DataFrame | Sequence[FilePath | pd.DataFrame] | None"
@@ -48,6 +50,10 @@ class Supplied:
         import pandas as pd
 
         if not isinstance(self.brain, Mapping):
+            return None
+        from neuropvs.cohort.supplied_maps import is_matrix
+
+        if any(isinstance(value, pd.DataFrame) and is_matrix(value) for value in self.brain.values()):
             return None
         others = {}
         for name, value in self.brain.items():

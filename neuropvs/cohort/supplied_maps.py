@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from nibabel.filebasedimages import FileBasedImage
 
@@ -15,10 +16,15 @@ from neuropvs.cohort.map_sources import HeldMap, MapSource, file_name_of, read_s
 from neuropvs.cohort.supplied import MapsByID
 from neuropvs.cohort.visits import MapFile
 from neuropvs.errors import DataError, UsageError
+from neuropvs.formats import naming_errors
+from neuropvs.formats.matrices import from_matrix
 from neuropvs.formats.names import hemisphere_in
 from neuropvs.runtime.files import fingerprint
 
-MAP_KINDS = "a path, a nibabel image, a nilearn SurfaceImage or a BrainMap, or a list of those for hemispheres or runs"
+MAP_KINDS = (
+    "a path, a nibabel image, a nilearn SurfaceImage or a BrainMap, a square array or DataFrame of connectivity, "
+    "or a list of those for hemispheres or runs"
+)
 
 
 class SuppliedVisit(NamedTuple):
@@ -44,14 +50,32 @@ def _is_image(candidate: object) -> bool:
     return isinstance(candidate, SurfaceImage)
 
 
+def is_matrix(frame: pd.DataFrame) -> bool:
+    """Whether this is meant as one person's connectivity, and is not a cohort's table of regions."""
+    n_rows, n_columns = frame.shape
+    if n_rows != n_columns:
+        return False
+    has_same_labels = set(map(str, frame.index)) == set(map(str, frame.columns))
+    cells = frame.to_numpy()
+    is_symmetric = cells.dtype.kind in "iuf" and np.allclose(cells, cells.T, equal_nan=True)
+    return has_same_labels or is_symmetric
+
+
+def _edges_of(matrix: np.ndarray | pd.DataFrame, label: str) -> BrainMap:
+    with naming_errors(label):
+        if isinstance(matrix, np.ndarray):
+            return from_matrix(matrix, "npy")
+        cells = matrix.to_numpy(np.float32, na_value=np.nan)
+        return from_matrix(cells, "tsv", row_labels=matrix.index, column_labels=matrix.columns)
+
+
 def _as_source(given: object, label: str) -> MapSource:
+    if isinstance(given, pd.DataFrame) or (isinstance(given, np.ndarray) and given.ndim == 2):
+        return HeldMap(label, _edges_of(given, label))
     if isinstance(given, str | os.PathLike) and not Path(given).is_dir():
         return str(Path(given).absolute())  # Workers of a cluster have their own current folder.
-    if isinstance(given, str | os.PathLike | Mapping | pd.DataFrame):
-        raise UsageError(
-            f"{label} is a folder, a mapping or a DataFrame. Several views of the same people are not supported yet: "
-            f"analyse one at a time. Each ID's map must be {MAP_KINDS}."
-        )
+    if isinstance(given, str | os.PathLike | Mapping):
+        raise UsageError(f"{label} is a folder or a mapping. Each ID's map must be {MAP_KINDS}.")
     if _is_image(given):
         return HeldMap(label, given)
     raise UsageError(f"{label} must be {MAP_KINDS}, not {type(given).__name__}.")

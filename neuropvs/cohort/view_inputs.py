@@ -54,7 +54,11 @@ class ViewInput:
 
     @property
     def are_tables(self) -> bool:
-        return self.frame is not None or self.selection.reads_tables
+        from neuropvs.cohort.patterns import finds_matrices  # slow to import
+
+        if self.frame is not None or self.selection.region_table:
+            return True
+        return self.selection.reads_tables and not finds_matrices(self.root, self.selection.maps)
 
 
 @contextmanager

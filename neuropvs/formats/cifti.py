@@ -71,16 +71,21 @@ def from_image(image: nib.Cifti2Image, map_name: str | None) -> BrainMap:
     return BrainMap(matrix[index].copy(), space, names[index])
 
 
+def read_xml_and_matrix(path: Path) -> tuple[bytes, np.ndarray]:
+    """A file's XML, and all of its values."""
+    with path.open("rb") as file:
+        header = nifti.read_header(file)
+        return _read_xml(file, header), _read_matrix(file, header)
+
+
 def read_axes(path: Path) -> tuple[cifti2.Axis, cifti2.Axis, np.ndarray]:
     """nibabel's row and column axes and the whole matrix, for files that are not one map, such as labels.
 
     `nibabel.load` would refuse HCP's files, whose pixdim is zero.
     """
+    xml, matrix = read_xml_and_matrix(path)
     parser = Cifti2Parser()
-    with path.open("rb") as file:
-        header = nifti.read_header(file)
-        parser.parse(string=_read_xml(file, header).rstrip(b"\0"))
-        matrix = _read_matrix(file, header)
+    parser.parse(string=xml.rstrip(b"\0"))
     return parser.header.get_axis(ROWS), parser.header.get_axis(COLUMNS), matrix
 
 
@@ -138,8 +143,13 @@ def _write_scalars(path: Path, values: np.ndarray, *, name: str, columns_xml: by
     """Write one map. A Cifti2Image would make the XML of the columns anew for each file."""
     rows = cifti2.ScalarAxis([name], meta=[palette_metadata(values)])
     rows_xml = rows.to_mapping(ROWS).to_xml()
-    xml = b'<CIFTI Version="2"><Matrix>' + rows_xml + columns_xml + b"</Matrix></CIFTI>"
-    image = nib.Nifti2Image(values.astype(np.float32).reshape(1, 1, 1, 1, 1, -1), affine=None)
+    write_matrix(path, values.reshape(1, -1), matrix_xml=rows_xml + columns_xml, intent=intent)
+
+
+def write_matrix(path: Path, matrix: np.ndarray, *, matrix_xml: bytes, intent: tuple[int, str]) -> None:
+    """Write any kind of CIFTI file. `matrix_xml` is the content of its Matrix element."""
+    xml = b'<CIFTI Version="2"><Matrix>' + matrix_xml + b"</Matrix></CIFTI>"
+    image = nib.Nifti2Image(matrix.astype(np.float32).reshape(1, 1, 1, 1, *matrix.shape), affine=None)
     intent_code, intent_name = intent
     image.header.set_intent(intent_code, name=intent_name)
     image.header.extensions.append(nib.nifti1.Nifti1Extension(EXTENSION_CODE, xml))

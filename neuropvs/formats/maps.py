@@ -16,7 +16,7 @@ from nibabel.spatialimages import SpatialImage
 
 from neuropvs.brain import BrainMap
 from neuropvs.errors import UsageError
-from neuropvs.formats import afni, analyze, cifti, freesurfer, gifti, gifti_xml, nifti
+from neuropvs.formats import afni, analyze, cifti, freesurfer, gifti, gifti_xml, matrices, matrix_text, nifti, pconn
 from neuropvs.formats.failures import naming_errors, reading
 from neuropvs.formats.names import hemisphere_in, named_by, without_participant
 
@@ -24,8 +24,19 @@ if TYPE_CHECKING:
     from nilearn.surface import SurfaceImage
 
 # For each format of a Space, how the names of our own files end, and how any name that is written to may end
-EXTENSIONS = {"gifti": ".func.gii", "cifti": ".dscalar.nii", "nifti": ".nii.gz", "table": ".tsv"}
-WRITABLE_ENDINGS = {"gifti": (".gii",), "cifti": (".dscalar.nii",), "nifti": (".nii", ".nii.gz"), "table": (".tsv",)}
+EXTENSIONS = {
+    "gifti": ".func.gii",
+    "cifti": ".dscalar.nii",
+    "nifti": ".nii.gz",
+    "table": ".tsv",
+    "pconn": pconn.ENDING,
+    "tsv": ".tsv",
+    "csv": ".csv",
+    "txt": ".txt",
+    "npy": ".npy",
+    "mat": ".mat",
+}
+WRITABLE_ENDINGS: dict[str, str | tuple[str, ...]] = {**EXTENSIONS, "gifti": ".gii", "nifti": (".nii", ".nii.gz")}
 
 
 def companions(path: str) -> list[str]:
@@ -46,6 +57,14 @@ def _reader_of(path: Path) -> Callable[[Path, str | None], BrainMap]:
     name = path.name.lower()
     if name.endswith(gifti.ENDINGS):
         return gifti.read
+    if name.endswith(pconn.ENDING):
+        return pconn.read
+    if name.endswith(matrix_text.ENDINGS):
+        return matrix_text.read
+    if name.endswith(".npy"):
+        return matrices.read_npy
+    if name.endswith(".mat"):
+        return matrices.read_mat
     if name.endswith(".nii") and cifti.is_cifti(path):
         return cifti.read
     if name.endswith((".nii", ".nii.gz")):
@@ -61,6 +80,8 @@ def _reader_of(path: Path) -> Callable[[Path, str | None], BrainMap]:
 
 def _named_after(brain_map: BrainMap, path: Path) -> BrainMap:
     """Add what the file's name says of its space, mesh and hemisphere."""
+    if brain_map.space.is_connectivity:  # Nodes correspond, whatever space they were drawn in.
+        return brain_map
     file_name = without_participant(path.name)
     space = named_by(brain_map.space, file_name)
     if space.is_single_surface:
@@ -79,9 +100,10 @@ def read_stored(path: Path, map_name: str | None = None) -> BrainMap:
 
 
 def read_map(path: str | os.PathLike[str], map_name: str | None = None) -> BrainMap:
-    """Read one map from a GIfTI, CIFTI, NIfTI, Analyze, AFNI or FreeSurfer file.
+    """Read one map from a GIfTI, CIFTI, NIfTI, Analyze, AFNI or FreeSurfer file, or a connectivity matrix.
 
-    The template, mesh and hemisphere are taken from the file's metadata and from its name.
+    The template, mesh and hemisphere are taken from the file's metadata and from its name. A matrix, in a
+    `.pconn.nii`, `.tsv`, `.csv`, `.txt`, `.npy` or `.mat` file, gives each of its edges once.
 
     Parameters
     ----------
@@ -129,6 +151,8 @@ def _convert_image(image: FileBasedImage | SurfaceImage, map_name: str | None, p
         return afni.from_image(image, map_name, path)
     if isinstance(image, SpatialImage):
         return nifti.from_image(nib.Nifti1Image(image.dataobj, image.affine), map_name, path)
+    if isinstance(image, nib.Cifti2Image) and pconn.is_pconn(image):
+        return pconn.from_image(image, map_name)
     if isinstance(image, nib.Cifti2Image):
         return cifti.from_image(image, map_name)
     if isinstance(image, nib.GiftiImage):
@@ -196,7 +220,18 @@ def _write_regions(brain_map: BrainMap, path: Path) -> list[Path]:
     return [path]
 
 
-_WRITERS = {"gifti": gifti.write, "cifti": cifti.write, "nifti": nifti.write, "table": _write_regions}
+_WRITERS = {
+    "gifti": gifti.write,
+    "cifti": cifti.write,
+    "nifti": nifti.write,
+    "table": _write_regions,
+    "pconn": pconn.write,
+    "tsv": matrix_text.write,
+    "csv": matrix_text.write,
+    "txt": matrix_text.write,
+    "npy": matrices.write_npy,
+    "mat": matrices.write_mat,
+}
 
 
 def write_map(brain_map: BrainMap, path: str | os.PathLike[str]) -> list[Path]:
@@ -210,7 +245,8 @@ def write_map(brain_map: BrainMap, path: str | os.PathLike[str]) -> list[Path]:
         The map. If it has no name, it is given that of the file.
     path : str or path-like
         Ends in `.gii`, `.dscalar.nii`, `.nii`, `.nii.gz` or, for regions, `.tsv`. GIfTI holds one hemisphere a file, so
-        a map of both needs `{hemi}` in the name, which becomes L and R.
+        a map of both needs `{hemi}` in the name, which becomes L and R. Edges are written as a symmetric matrix, and
+        the name ends as that of the file they came from.
 
     Returns
     -------

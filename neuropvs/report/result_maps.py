@@ -14,6 +14,7 @@ from neuropvs.errors import NeuropvsError
 from neuropvs.report import slices, style
 from neuropvs.report.blocks import NoPictureError, Picture
 from neuropvs.report.brains import BrainRow, draw_brains, scale_of
+from neuropvs.report.matrices import draw_matrices
 from neuropvs.report.words import joined, sentences
 from neuropvs.results import Result
 from neuropvs.results.maps import StatMap, atlas_for_table, place_map
@@ -112,11 +113,14 @@ def _table_remark(result: Result) -> str:
 def brain_figure(result: Result, maps: Sequence[Shown]) -> Picture:
     """A row of views for each of these maps."""
     rows = [brain_row(result, shown) for shown in maps]
-    picture = draw_brains(
-        rows,
-        on_template=lies_on_template(result, maps[0], rows[0].brain_map),
-        is_thresholded=maps[0].thresholded_from is not None,
-    )
+    if rows[0].brain_map.space.is_connectivity:
+        picture = draw_matrices(rows)
+    else:
+        picture = draw_brains(
+            rows,
+            on_template=lies_on_template(result, maps[0], rows[0].brain_map),
+            is_thresholded=maps[0].thresholded_from is not None,
+        )
     remark = sentences(
         "Grey is zero or not analysed.",
         _table_remark(result),
@@ -127,7 +131,7 @@ def brain_figure(result: Result, maps: Sequence[Shown]) -> Picture:
 
 
 def plot_map(brain_map: BrainMap) -> Figure:
-    """Draw a map as the report does: on the inflated cortex, in axial slices, or both.
+    """Draw a map as the report does: on the inflated cortex, in axial slices, or both; or as a matrix of edges.
 
     The left of the brain is on the left, and grey is zero or missing. A map with negative values gets a scale that is
     centred on zero. The scale ends at the 99.5th percentile of the values' size, or at the largest for regions.
@@ -135,7 +139,7 @@ def plot_map(brain_map: BrainMap) -> Figure:
     Parameters
     ----------
     brain_map : BrainMap
-        Vertices on a bundled mesh, voxels, or regions of a bundled atlas.
+        Vertices on a bundled mesh, voxels, regions of a bundled atlas, or edges.
 
     Returns
     -------
@@ -168,4 +172,6 @@ def plot_map(brain_map: BrainMap) -> Figure:
     on_brain = _without_zeros(placed.brain_map)
     scale = scale_of(on_brain.values, is_signed=bool((on_brain.values < 0).any()), has_full_range=space.is_regional)
     row = BrainRow(on_brain, brain_map.name, scale, space.is_regional)
+    if space.is_connectivity:
+        return style.styled(lambda: draw_matrices([row]).figure)
     return style.styled(lambda: draw_brains([row], on_template=slices.fits_template(on_brain)).figure)

@@ -111,6 +111,8 @@ def _volume_viewer(volume: slices.Volume, scale: Scale, on_template: bool) -> Vi
 def viewers_of(result: Result, shown: Shown) -> list[Viewer]:
     """One for the cortex and one for voxels. No text of the user's enters them: their templates escape nothing."""
     row = brain_row(result, shown)
+    if row.brain_map.space.is_connectivity:
+        raise NoPictureError("Connectivity is drawn as matrices.")
     hemispheres, problem = surfaces.hemispheres(row.brain_map)
     volume = slices.volume_of(row.brain_map)
     viewers = []

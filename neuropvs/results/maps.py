@@ -69,11 +69,13 @@ def atlas_for_table(names: Sequence[str]) -> anatomy.Atlas | None:
 
 def with_atlas(maps: StatMaps) -> StatMaps:
     """Give a table's regions a bundled atlas. If they have no known place on the brain, no map is left."""
-    if not maps.space.is_regional or maps.atlas is not None:
+    # The nodes of connectivity are shown as a table's regions are, since an edge has no one region.
+    is_placed = maps.atlas is not None and not maps.atlas.space.is_connectivity
+    if not maps.space.is_regional or is_placed:
         return maps
     atlas = atlas_for_table(maps.space.full.region_names)
     if atlas is None:
-        return replace(maps, items=())
+        return replace(maps, items=(), atlas=None)
     return replace(maps, atlas=atlas)
 
 

@@ -1,7 +1,7 @@
 """Write a simulated cohort as a BIDS derivatives folder."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -21,11 +21,11 @@ from neuropvs.formats.tables import write_table
 from neuropvs.simulate.behaviour import BATTERY
 from neuropvs.simulate.generate import Outcome, generate
 from neuropvs.simulate.people import participant_ids
-from neuropvs.simulate.recipe import Effects, Hemisphere, Recipe
+from neuropvs.simulate.recipe import Effects, Hemisphere, Kind, Recipe
+from neuropvs.simulate.views import PlannedView, plan_views
 
 MapFormat = Literal["gifti", "cifti", "nifti"]
 DEFAULT_SPACES = {"gifti": "fsaverage5", "cifti": "fsLR91k", "nifti": "MNI152-4mm"}
-CONTRAST = "twoBackVsZeroBack"
 DESCRIPTION_FILE = "dataset_description.json"
 PARTICIPANT_COLUMNS = {
     "family_id": {"Description": "Simulated family. Siblings and twins share one."},
@@ -40,6 +40,9 @@ A simulated cohort, made by `neuropvs simulate`. No real person is in it.
 Each participant has one contrast map. participants.tsv holds families, sites, ages, sexes and cognition, and
 phenotype/ a battery of ten tests. truth/ holds the weights that tie cognition to the maps, and the options used.
 """
+README_OF_VIEWS = README.replace("one contrast map", "these views: {names}")
+VIEW_OPTIONS = ("views", "informative_views", "nodes")
+IGNORED_NAMES = {"maps": "*_statmap.*", "connectivity": "*_relmat.*", "lesions": "*_lesion.*"}  # BIDS has none for them
 
 
 def simulate_cohort(
@@ -55,6 +58,9 @@ def simulate_cohort(
     hemisphere: Hemisphere | None = None,
     interaction: float = 0.0,
     sites: int = 4,
+    views: Kind | Sequence[Kind] = ("maps",),
+    informative_views: int | None = None,
+    nodes: int | None = None,
 ) -> Path:
     """Write a simulated cohort, with a known tie between its maps and its cognition, as a BIDS derivatives folder.
 
@@ -69,7 +75,8 @@ def simulate_cohort(
     participants : int
         How many people, at least 3.
     format : {"gifti", "cifti", "nifti"}, optional
-        The files' format. It follows `space`, and is GIfTI when neither is given.
+        The files' format. It follows `space`, and is GIfTI when neither is given, or NIfTI if there are lesions.
+        Connectivity is always written as XCP-D's ``_relmat.tsv``.
     seed : int
         Decides the population and the true map, as well as the people.
     signal_fraction : float
@@ -86,6 +93,12 @@ def simulate_cohort(
         A further share of cognition's variance, from the product of two cortical regions' means.
     sites : int
         How many sites the families are dealt to.
+    views : sequence of {"maps", "connectivity", "lesions"}
+        What each person has. A kind may be repeated, as in ``["maps", "maps"]`` for two contrasts.
+    informative_views : int, optional
+        Only this many views, from the first on, bear on cognition. By default all do, in equal shares.
+    nodes : int, optional
+        The size of the connectivity matrices. By default, 50.
 
     Returns
     -------
@@ -110,36 +123,45 @@ def simulate_cohort(
         hemisphere=hemisphere,
         interaction=interaction,
         sites=sites,
+        views=(views,) if isinstance(views, str) else tuple(views),
+        informative_views=informative_views,
+        nodes=nodes,
     )
-    maps_space = _choose_space(format, space)
+    planned_views = plan_views(recipe, _choose_space(format, space, recipe))
     ids = participant_ids(participants)
-    name_ending = f"task-nback_{_space_entities(maps_space)}_contrast-{CONTRAST}_stat-effect_statmap"
 
     with _whole_or_nothing(Path(folder)) as draft:
 
-        def store_maps(rows: range, maps: np.ndarray) -> None:
+        def store_maps(view: PlannedView, rows: range, maps: np.ndarray) -> None:
             for row, values in zip(rows, maps, strict=True):
-                stem = draft / ids[row] / "func" / f"{ids[row]}_{name_ending}"
-                _write_values(values, maps_space, map_name=CONTRAST, stem=stem)
+                _write_values(values, view.space, map_name=view.name, stem=draft / _stem_of(view, ids[row]))
 
-        outcome = generate(maps_space, recipe, store_maps, progress_label="Simulating")
-        _write_truth(outcome, maps_space, recipe, draft / "truth")
+        outcome = generate(planned_views, recipe, store_maps, progress_label="Simulating")
+        for view in planned_views:
+            _write_truth(outcome, view, recipe, draft / "truth")
         _write_tables(outcome.table, draft)
-        _write_description(draft)
+        _write_description(draft, recipe)
+        if len(planned_views) > 1:
+            _write_config(planned_views, draft / "views.toml")
     return Path(folder)
 
 
 def is_simulated(folder: Path) -> bool:
     """Whether `simulate_cohort` wrote this folder."""
     readme = folder / "README"
-    return readme.is_file() and readme.read_bytes() == README.encode()
+    return readme.is_file() and readme.read_bytes().startswith(README.splitlines()[0].encode())
 
 
-def _choose_space(map_format: str | None, name: str | None) -> Space:
+def _choose_space(map_format: str | None, name: str | None, recipe: Recipe) -> Space | None:
     """Return the standard space that was asked for, by its name or its format, without the medial wall."""
+    if not recipe.needs_space:
+        if map_format or name:
+            raise UsageError("A format or a space is for maps and lesions. For connectivity alone, leave them out.")
+        return None
     if map_format is not None and map_format not in DEFAULT_SPACES:
         raise UsageError(f"The format is one of {', '.join(DEFAULT_SPACES)}, not {map_format!r}.")
-    space = standard_space(name or DEFAULT_SPACES[map_format or "gifti"])
+    usual_format = "nifti" if "lesions" in recipe.views else "gifti"
+    space = standard_space(name or DEFAULT_SPACES[map_format or usual_format])
     if map_format not in (None, space.format):
         raise UsageError(f"Maps in the space {name} are {space.format} files. Ask for that format, not {map_format}.")
     if space.is_surface and space.mesh is not None:
@@ -150,6 +172,8 @@ def _choose_space(map_format: str | None, name: str | None) -> Space:
 
 def _space_entities(space: Space) -> str:
     """Return the part of a BIDS file name that tells the Space. `write_map` fills in {hemi}."""
+    if space.is_connectivity:
+        return f"seg-simulated{space.network.n_nodes}"
     entities = []
     if space.is_surface:
         entities.append("hemi-{hemi}")
@@ -157,6 +181,25 @@ def _space_entities(space: Space) -> str:
     if space.name == "fsLR":
         entities.append("den-91k" if space.is_grayordinates else "den-32k")
     return "_".join(entities)
+
+
+def _stem_of(view: PlannedView, participant: str) -> str:
+    """Return the path of a participant's file within the dataset, without its extension."""
+    place = _space_entities(view.space)
+    if view.kind == "lesions":
+        return f"{participant}/anat/{participant}_{place}_desc-{view.name}_lesion"
+    if view.kind == "connectivity":
+        return f"{participant}/func/{participant}_task-rest_{place}_stat-pearsoncorrelation_desc-{view.name}_relmat"
+    return f"{participant}/func/{participant}_task-nback_{place}_contrast-{view.name}_stat-effect_statmap"
+
+
+def _write_config(views: Sequence[PlannedView], path: Path) -> None:
+    """Write the file for --config that analyses all of the views together."""
+    sections = []
+    for view in views:
+        option = f'contrast = "{view.name}"' if view.kind == "maps" else f'filter = ["desc={view.name}"]'
+        sections.append(f"[views.{view.name}]\n{option}\n")
+    path.write_text("\n".join(sections), encoding="utf-8")
 
 
 @contextmanager
@@ -185,18 +228,22 @@ def _write_values(values: np.ndarray, space: Space, *, map_name: str, stem: Path
     return write_map(brain_map, f"{stem}{EXTENSIONS[space.format]}")
 
 
-def _write_truth(outcome: Outcome, space: Space, recipe: Recipe, folder: Path) -> None:
-    """Write the true weights, with the simulation's options in their sidecar."""
+def _write_truth(outcome: Outcome, view: PlannedView, recipe: Recipe, folder: Path) -> None:
+    """Write a view's true weights, with the simulation's options in their sidecar."""
+    space = view.space
     sidecar: dict[str, object] = {
         "Description": "The change in simulated cognition for a unit change in the map at each element.",
         "InteractingRegions": outcome.interacting,
     }
     for option, value in asdict(recipe).items():
+        if option in VIEW_OPTIONS and recipe.views == ("maps",):
+            continue
         bids_key = option.title().replace("_", "")
         sidecar[bids_key] = value
 
-    stem = folder / f"{_space_entities(space)}_desc-truth_stat-weight_statmap"
-    map_paths = _write_values(outcome.truth, space, map_name="truth", stem=stem)
+    view_entity = f"view-{view.name}_" if len(recipe.views) > 1 else ""
+    stem = folder / f"{view_entity}{_space_entities(space)}_desc-truth_stat-weight_statmap"
+    map_paths = _write_values(outcome.truths[view.name], space, map_name="truth", stem=stem)
     for map_path in map_paths:
         sidecar_name = map_path.name.replace(EXTENSIONS[space.format], ".json")
         _write_json(sidecar, map_path.with_name(sidecar_name))
@@ -219,9 +266,13 @@ def _write_columns(table: pd.DataFrame, descriptions: Mapping[str, object], path
     _write_json(descriptions, path.with_suffix(".json"))
 
 
-def _write_description(folder: Path) -> None:
-    (folder / "README").write_text(README, encoding="utf-8")
-    (folder / ".bidsignore").write_text("truth\n*_statmap.*\n", encoding="utf-8")  # BIDS has no name for them yet
+def _write_description(folder: Path, recipe: Recipe) -> None:
+    readme = README if recipe.views == ("maps",) else README_OF_VIEWS.format(names=", ".join(recipe.view_names))
+    (folder / "README").write_text(readme, encoding="utf-8")
+    ignored = ["truth", *(IGNORED_NAMES[kind] for kind in dict.fromkeys(recipe.views))]
+    if len(recipe.views) > 1:
+        ignored.append("views.toml")
+    (folder / ".bidsignore").write_text("\n".join(ignored) + "\n", encoding="utf-8")
     description = {
         "Name": "Simulated n-back cohort",
         "BIDSVersion": "1.10.0",

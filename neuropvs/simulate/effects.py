@@ -7,7 +7,7 @@ import numpy as np
 from neuropvs.anatomy import bundled_atlas, coordinates, on_surface, structures
 from neuropvs.brain import Space
 from neuropvs.errors import UsageError
-from neuropvs.simulate.maps import Population
+from neuropvs.simulate.maps import RandomField
 from neuropvs.simulate.recipe import Hemisphere, Recipe
 from neuropvs.simulate.streams import Stream
 
@@ -24,7 +24,7 @@ class Interaction(NamedTuple):
     weights: np.ndarray  # (n_regions, n_elements)
 
 
-def draw_effects(space: Space, recipe: Recipe, population: Population) -> np.ndarray:
+def draw_effects(space: Space, recipe: Recipe, broad_field: RandomField) -> np.ndarray:
     """Draw an effect for each element, at an arbitrary scale.
 
     Every element gets an effect and a priority. Those of the highest priority keep theirs, as many as the sparsity
@@ -36,16 +36,20 @@ def draw_effects(space: Space, recipe: Recipe, population: Population) -> np.nda
         effects = generator.standard_normal(space.size)
         priority = generator.random(space.size)
     elif recipe.effects == "smooth":
-        effects = population.broad_field.draw(1, generator)[0]
+        effects = broad_field.draw(1, generator)[0]
         priority = np.abs(effects)
     else:
         effects, distance_to_patch = _draw_patches(space, allowed, generator)
         priority = -distance_to_patch
+    return keep_foremost(effects, priority, allowed=allowed, share=recipe.sparsity)
 
-    n_chosen = max(1, round(recipe.sparsity * allowed.sum()))
+
+def keep_foremost(effects: np.ndarray, priority: np.ndarray, *, allowed: np.ndarray, share: float) -> np.ndarray:
+    """Keep the effects of this share of the allowed elements, by priority, and at least one. The rest become 0."""
+    n_chosen = max(1, round(share * allowed.sum()))
     by_priority = np.argsort(np.where(allowed, -priority, np.inf), kind="stable")
     chosen = by_priority[:n_chosen]
-    sparse_effects = np.zeros(space.size)
+    sparse_effects = np.zeros(len(effects))
     sparse_effects[chosen] = effects[chosen]
     return sparse_effects
 
@@ -94,8 +98,8 @@ def draw_interaction(space: Space, recipe: Recipe) -> Interaction:
     atlas = bundled_atlas(space)
     membership = atlas.matrix[:, space.positions]
     region_sizes = membership.sum(axis=1)
-    in_hemisphere = np.char.startswith(np.array(atlas.names), REGION_PREFIXES[recipe.hemisphere])
-    candidates = np.flatnonzero(atlas.cortical & in_hemisphere & (region_sizes > 0))
+    is_on_side = np.char.startswith(np.array(atlas.names), REGION_PREFIXES[recipe.hemisphere])
+    candidates = np.flatnonzero(atlas.cortical & is_on_side & (region_sizes > 0))
     if len(candidates) < 3:
         raise UsageError("An interaction needs a Space that holds at least three cortical regions.")
 

@@ -1,7 +1,7 @@
 """Draw a cohort batch by batch, and keep it in memory or hand it on."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,24 +9,43 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.anatomy import standard_space
-from neuropvs.brain import Space
+from neuropvs.brain import BrainMap, Space
+from neuropvs.errors import UsageError
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.threads import map_threads
 from neuropvs.simulate.behaviour import behaviour_table, standardise
-from neuropvs.simulate.effects import draw_effects, draw_interaction
-from neuropvs.simulate.maps import Population
-from neuropvs.simulate.people import draw_people
-from neuropvs.simulate.recipe import Effects, Hemisphere, Recipe
+from neuropvs.simulate.effects import draw_interaction
+from neuropvs.simulate.people import People, draw_people
+from neuropvs.simulate.recipe import Effects, Hemisphere, Kind, Recipe
+from neuropvs.simulate.views import PlannedView, draw_population, plan_views, recipe_of_view
 
 MAPS_PER_BATCH = 16
+StoreMaps = Callable[[PlannedView, range, np.ndarray], None]
+
+
+class Readout(NamedTuple):
+    """What cognition takes from one view."""
+
+    effects: np.ndarray  # (n_elements,), at an arbitrary scale
+    signal: np.ndarray  # (participants,): the sum of each map's effects
+    interacting: tuple[str, ...]
+    region_means: list[np.ndarray]  # of the interacting regions
 
 
 class Outcome(NamedTuple):
     """All of a simulated cohort but its maps. `Simulation` describes the fields."""
 
     table: pd.DataFrame
-    truth: np.ndarray
+    truths: dict[str, np.ndarray]  # by the view's name
     interacting: tuple[str, ...]
+
+
+class SimulatedView(NamedTuple):
+    """One view of a `Simulation`, which describes the fields."""
+
+    data: np.ndarray
+    truth: np.ndarray
+    space: Space
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +64,8 @@ class Simulation:
         What the elements are.
     interacting : tuple of str
         The two regions whose product adds to cognition, if there is an interaction.
+    views : dict
+        The `data`, `truth` and `space` of each view, by its name. Those above are the first view's.
     """
 
     data: np.ndarray
@@ -52,6 +73,20 @@ class Simulation:
     truth: np.ndarray
     space: Space
     interacting: tuple[str, ...]
+    views: dict[str, SimulatedView]
+
+    @property
+    def brain(self) -> dict[str, BrainMap] | dict[str, dict[str, BrainMap]]:
+        """The maps by ID, as `neuropvs.analyse` takes them. With several views, such a mapping for each."""
+        ids = self.table["participant_id"]
+        by_view = {}
+        for name, view in self.views.items():
+            maps = [BrainMap(values, view.space) for values in view.data]
+            by_view[name] = dict(zip(ids, maps, strict=True))
+        if len(by_view) > 1:
+            return by_view
+        (by_id,) = by_view.values()
+        return by_id
 
     def __repr__(self) -> str:
         n_participants, n_elements = self.data.shape
@@ -60,7 +95,7 @@ class Simulation:
 
 
 def simulate_arrays(
-    space: Space | str,
+    space: Space | str | None = None,
     participants: int = 200,
     seed: int = 0,
     *,
@@ -70,6 +105,9 @@ def simulate_arrays(
     hemisphere: Hemisphere | None = None,
     interaction: float = 0.0,
     sites: int = 4,
+    views: Kind | Sequence[Kind] = ("maps",),
+    informative_views: int | None = None,
+    nodes: int | None = None,
 ) -> Simulation:
     """Simulate a cohort in memory, with a known tie between its maps and its cognition.
 
@@ -78,8 +116,8 @@ def simulate_arrays(
 
     Parameters
     ----------
-    space : Space or str
-        Where the maps lie: a Space with geometry, or one of `anatomy.STANDARD_SPACES`.
+    space : Space or str, optional
+        Where maps and lesions lie: a Space with geometry, or one of `anatomy.STANDARD_SPACES`. Connectivity needs none.
     participants : int
         How many people, at least 3.
     seed : int
@@ -96,6 +134,12 @@ def simulate_arrays(
         A further share of cognition's variance, from the product of two cortical regions' means.
     sites : int
         How many sites the families are dealt to.
+    views : sequence of {"maps", "connectivity", "lesions"}
+        What each person has. A kind may be repeated, as in ``["maps", "maps"]`` for two contrasts.
+    informative_views : int, optional
+        Only this many views, from the first on, bear on cognition. By default all do, in equal shares.
+    nodes : int, optional
+        The size of the connectivity matrices. By default, 50.
 
     Returns
     -------
@@ -110,6 +154,9 @@ def simulate_arrays(
     Simulation(50 participants, 1,284 elements, 64 with an effect)
     >>> list(cohort.table.columns[:6])
     ['participant_id', 'family_id', 'site', 'age', 'sex', 'cognition']
+    >>> both = simulate_arrays("fsaverage3-prefix", 50, views=["lesions", "connectivity"], nodes=10)
+    >>> {name: view.data.shape for name, view in both.views.items()}
+    {'lesions': (50, 1284), 'connectivity': (50, 45)}
     """
     recipe = Recipe(
         participants=participants,
@@ -120,52 +167,88 @@ def simulate_arrays(
         hemisphere=hemisphere,
         interaction=interaction,
         sites=sites,
+        views=(views,) if isinstance(views, str) else tuple(views),
+        informative_views=informative_views,
+        nodes=nodes,
     )
+    if recipe.needs_space != (space is not None):
+        raise UsageError("Maps and lesions need a space, such as 'fsaverage5'. For connectivity alone, leave it out.")
     if isinstance(space, str):
         space = standard_space(space)
-    all_maps = np.empty((participants, space.size), np.float32)
+    planned_views = plan_views(recipe, space)
+    arrays = {view.name: np.empty((participants, view.space.size), np.float32) for view in planned_views}
 
-    def store_maps(rows: range, maps: np.ndarray) -> None:
-        all_maps[rows.start : rows.stop] = maps
+    def store_maps(view: PlannedView, rows: range, maps: np.ndarray) -> None:
+        arrays[view.name][rows.start : rows.stop] = maps
 
-    outcome = generate(space, recipe, store_maps)
+    outcome = generate(planned_views, recipe, store_maps)
+    simulated_views = {
+        view.name: SimulatedView(arrays[view.name], outcome.truths[view.name], view.space) for view in planned_views
+    }
+    first = simulated_views[planned_views[0].name]
     return Simulation(
-        data=all_maps, table=outcome.table, truth=outcome.truth, space=space, interacting=outcome.interacting
+        data=first.data,
+        table=outcome.table,
+        truth=first.truth,
+        space=first.space,
+        interacting=outcome.interacting,
+        views=simulated_views,
     )
 
 
-def generate(
-    space: Space, recipe: Recipe, store_maps: Callable[[range, np.ndarray], None], progress_label: str | None = None
-) -> Outcome:
-    """Draw the maps, and then the behaviour that goes with them.
-
-    The maps are not held. `store_maps(rows, maps)` is called with each batch, from several threads.
-    """
-    people = draw_people(recipe.participants, recipe.sites, recipe.seed)
-    population = Population(space, people, recipe.seed)
-    effects = draw_effects(space, recipe, population)
-    interaction = draw_interaction(space, recipe)
+def _draw_view(
+    view: PlannedView, people: People, recipe: Recipe, store_maps: StoreMaps, progress_label: str | None
+) -> Readout:
+    population, effects = draw_population(view, people, recipe)
+    interaction = draw_interaction(view.space, recipe)
     # Cognition needs only these weighted sums of each map: its linear signal, then the interacting regions' means.
     readout_weights = np.vstack([effects, interaction.weights])
 
     def draw_batch(rows: range) -> np.ndarray:
         deviations = population.deviations(rows)
-        store_maps(rows, deviations + population.expected(rows))
+        store_maps(view, rows, deviations + population.expected(rows))
         return np.einsum("re,pe->rp", readout_weights, deviations)  # BLAS would round differently on more threads
 
     everyone = range(recipe.participants)
     batches = [everyone[start : start + MAPS_PER_BATCH] for start in everyone[::MAPS_PER_BATCH]]
     batch_readouts = list(track(map_threads(draw_batch, batches), progress_label, len(batches)))
     signal, *region_means = np.hstack(batch_readouts)
+    return Readout(effects, signal, interaction.regions, region_means)
 
+
+def generate(
+    views: Sequence[PlannedView], recipe: Recipe, store_maps: StoreMaps, progress_label: str | None = None
+) -> Outcome:
+    """Draw the maps of each view, and then the behaviour that goes with them.
+
+    The maps are not held. `store_maps(view, rows, maps)` is called with each batch, from several threads.
+    """
+    people = draw_people(recipe.participants, recipe.sites, recipe.seed)
+    readouts = [
+        _draw_view(view, people, recipe_of_view(recipe, number), store_maps, progress_label)
+        for number, view in enumerate(views)
+    ]
+    first = readouts[0]
+    informative = readouts[: recipe.n_informative]
+    signal_sds = np.array([readout.signal.std() for readout in informative])
+    if not signal_sds.all():
+        raise UsageError("No simulated lesion reaches an effect. Raise the sparsity or the number of participants.")
+
+    # Each informative view's signal is brought to the SD of the first's.
+    gains = signal_sds[0] / signal_sds
+    signal = np.sum([gain * readout.signal for gain, readout in zip(gains, informative, strict=True)], axis=0)
     scale = math.sqrt(recipe.signal_fraction) / signal.std()
     from_brain = scale * signal
-    if interaction.regions:
-        first_mean, second_mean = region_means
+    if first.interacting:
+        first_mean, second_mean = first.region_means
         product = standardise(first_mean) * standardise(second_mean)
         from_brain += math.sqrt(recipe.interaction) * standardise(product)
+
+    truths = {view.name: np.zeros(view.space.size, np.float32) for view in views}
+    for number, gain in enumerate(gains):
+        truths[views[number].name][:] = scale * gain * readouts[number].effects
     return Outcome(
         table=behaviour_table(people, from_brain, recipe.noise_fraction, recipe.seed),
-        truth=(scale * effects).astype(np.float32),
-        interacting=interaction.regions,
+        truths=truths,
+        interacting=first.interacting,
     )

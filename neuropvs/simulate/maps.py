@@ -87,24 +87,14 @@ class Population:
 
     def deviations(self, rows: range) -> np.ndarray:
         """Draw how these participants' maps differ from the expected ones."""
-        white_noise = np.array([self._white_noise(row) for row in rows])
+        n_values = self.n_elements + len(self.loadings)
+        white_noise = np.array([self.people.white_noise(row, n_values, self.seed) for row in rows])
         element_noise = white_noise[:, : self.n_elements]
         factor_scores = white_noise[:, self.n_elements :]
         maps = self.local_field.from_white_noise(element_noise)
         maps *= math.sqrt(LOCAL_SHARE)
         maps += factor_scores @ self.loadings
         return maps
-
-    def _white_noise(self, row: int) -> np.ndarray:
-        """Draw one participant's value for each element and then score for each factor, alike within their family."""
-        n_values = self.n_elements + len(self.loadings)
-        personal = Stream.PERSONAL_MAP.generator(self.seed, row).standard_normal(n_values, np.float32)
-        kinship = float(self.people.kinship[row])
-        if kinship == 0:
-            return personal
-        family = self.people.family[row]
-        of_family = Stream.FAMILY_MAP.generator(self.seed, family).standard_normal(n_values, np.float32)
-        return math.sqrt(kinship) * of_family + math.sqrt(1 - kinship) * personal
 
 
 def _local_fwhm(space: Space) -> float:

@@ -48,6 +48,15 @@ class People(NamedTuple):
         of_family, personal = generator.standard_normal((2, len(self.family)))
         return np.sqrt(self.kinship) * of_family[self.family] + np.sqrt(1 - self.kinship) * personal
 
+    def white_noise(self, row: int, n_values: int, seed: int) -> np.ndarray:
+        """Draw standard normal values for one participant, alike within their family."""
+        personal = Stream.PERSONAL_MAP.generator(seed, row).standard_normal(n_values, np.float32)
+        kinship = float(self.kinship[row])
+        if kinship == 0:
+            return personal
+        of_family = Stream.FAMILY_MAP.generator(seed, self.family[row]).standard_normal(n_values, np.float32)
+        return math.sqrt(kinship) * of_family + math.sqrt(1 - kinship) * personal
+
 
 def draw_people(participants: int, sites: int, seed: int) -> People:
     """Draw the participants. Families share a site; twins share their age and sex too."""

@@ -8,7 +8,12 @@ from neuropvs.errors import UsageError
 
 Effects = Literal["independent", "smooth", "localised"]
 Hemisphere = Literal["L", "R"]
+Kind = Literal["maps", "connectivity", "lesions"]
 FEWEST_PARTICIPANTS = 3
+FEWEST_NODES = 4
+MOST_NODES = 1000
+DEFAULT_NODES = 50
+FIRST_CONTRAST = "twoBackVsZeroBack"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +28,9 @@ class Recipe:
     hemisphere: Hemisphere | None
     interaction: float
     sites: int
+    views: tuple[Kind, ...] = ("maps",)
+    informative_views: int | None = None
+    nodes: int | None = None
 
     def __post_init__(self) -> None:
         self._require("participants", self.participants >= FEWEST_PARTICIPANTS, f"at least {FEWEST_PARTICIPANTS}")
@@ -40,6 +48,39 @@ class Recipe:
             f"from 0 to {share_left:.3g}, the share of variance that the signal fraction leaves",
         )
         self._require("sites", self.sites >= 1, "at least 1")
+        are_known = set(self.views) <= set(get_args(Kind))
+        self._require("views", bool(self.views) and are_known, f"one or more of {', '.join(get_args(Kind))}")
+        n_views = len(self.views)
+        self._require("informative_views", 1 <= self.n_informative <= n_views, f"from 1 to {n_views}")
+        self._require("nodes", self.nodes is None or "connectivity" in self.views, "left out without connectivity")
+        self._require("nodes", FEWEST_NODES <= self.n_nodes <= MOST_NODES, f"from {FEWEST_NODES} to {MOST_NODES:,}")
+        self._require("interaction", not self.interaction or self.views[0] == "maps", "0 unless the first view is maps")
+
+    @property
+    def n_informative(self) -> int:
+        """How many views, from the first on, bear on cognition."""
+        return len(self.views) if self.informative_views is None else self.informative_views
+
+    @property
+    def n_nodes(self) -> int:
+        return DEFAULT_NODES if self.nodes is None else self.nodes
+
+    @property
+    def needs_space(self) -> bool:
+        """Whether any view lies on vertices or voxels."""
+        return set(self.views) != {"connectivity"}
+
+    @property
+    def view_names(self) -> list[str]:
+        """twoBackVsZeroBack, connectivity and lesions come first; then contrast2, connectivity2 and so on."""
+        names = []
+        for place, kind in enumerate(self.views):
+            number = self.views[: place + 1].count(kind)
+            if kind == "maps":
+                names.append(FIRST_CONTRAST if number == 1 else f"contrast{number}")
+            else:
+                names.append(kind if number == 1 else f"{kind}{number}")
+        return names
 
     @property
     def noise_fraction(self) -> float:

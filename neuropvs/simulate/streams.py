@@ -20,6 +20,8 @@ class Stream(IntEnum):
     PERSONAL_MAP = 6
     COGNITION = 7
     BATTERY = 8
+    VIEWS = 9
+    SCAN = 10
 
     def generator(self, seed: int, index: int = 0) -> np.random.Generator:
         """Start this stream. `index` gives each participant or family a stream of their own."""

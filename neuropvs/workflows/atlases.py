@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import pandas as pd
 
 from neuropvs import anatomy
+from neuropvs.anatomy.networks import check_nodes_match
 from neuropvs.anatomy.parcellations import DEFAULT_ATLAS, DESIKAN, DKT, parcellation_named, parcellations_of
 from neuropvs.anatomy.regions import SUBCORTICAL_REGIONS
-from neuropvs.brain import Space
+from neuropvs.brain import Edges, Space
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, MissingInputError, UsageError
 from neuropvs.models import Model
@@ -20,6 +21,11 @@ def atlas_of(choice: AtlasChoice, space: Space, model: Model | None = None) -> a
         if choice.given:
             raise UsageError("--atlas is for maps. These data are regions already, and their names tell their atlas.")
         return None
+
+    if space.is_connectivity:
+        if choice.given:
+            raise UsageError("--atlas is for maps. The regions of a connectivity matrix are its nodes.")
+        return anatomy.node_atlas(space)
 
     if not choice.given:
         name = _bundled_atlas_behind(model.space) if model else DEFAULT_ATLAS
@@ -46,10 +52,20 @@ def _bundled_atlas_behind(space: Space) -> str:
     return parcellations[0].atlas if parcellations else DEFAULT_ATLAS
 
 
+def _regions_as_nodes(space: Space) -> Edges:
+    """The network whose nodes' means these regions are. Nodes that were only numbered have no names."""
+    names = space.full.region_names
+    unnamed = Edges(len(names))
+    return unnamed if names == unnamed.labels else Edges(len(names), tuple(names))
+
+
 def atlas_for_model(choice: AtlasChoice, model: Model, space: Space) -> anatomy.Atlas | None:
     """The atlas that turns data in `space` into the model's regions, if they need one. Other regions are refused."""
     if not model.space.is_regional:
         return None
+    if space.is_connectivity:
+        check_nodes_match(space.network, _regions_as_nodes(model.space))
+        return atlas_of(choice, space)
     if model.own_atlas and not space.is_regional and not choice.given:
         raise UsageError("The model's regions are those of its authors' own atlas. Give it with --atlas.")
     atlas = atlas_of(choice, space, model)
@@ -77,6 +93,8 @@ def atlas_for_outside_map(choice: AtlasChoice, outside: Space, cohort: Space) ->
     """The atlas that averages --compare-map in the cohort's regions, unless it holds regions already."""
     if outside.is_regional:
         return None
+    if cohort.is_connectivity or outside.is_connectivity:
+        raise DataError("With connectivity, --compare-map takes a .pscalar.nii file with a value for each node.")
     if not cohort.is_regional:
         return atlas_of(choice, outside)
     parcellations = parcellations_of(cohort.full.region_names)

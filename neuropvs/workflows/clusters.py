@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from neuropvs import anatomy
-from neuropvs.association import find_clusters
-from neuropvs.brain import Regions, Space
+from neuropvs.association import SharedNodes, find_clusters
+from neuropvs.brain import Edges, Regions, Space
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.significance import ALPHA
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class Geometry:
     """For each element of a Space: its neighbours, its area or volume, whether it is a vertex, and where it is."""
 
-    adjacency: sparse.sparray
+    adjacency: sparse.sparray | SharedNodes
     sizes: np.ndarray | None
     on_surface: np.ndarray | None
     coordinates: np.ndarray
@@ -38,17 +38,23 @@ class Geometry:
                 )
             except UsageError as error:
                 log.warning("clusters.tsv lists single vertices, without coordinates. %s", error)
-        no_neighbours = sparse.csr_array((space.size, space.size))
-        return cls(no_neighbours, sizes=None, on_surface=None, coordinates=np.full((space.size, 3), np.nan))
+        neighbours: sparse.sparray | SharedNodes = sparse.csr_array((space.size, space.size))
+        if space.is_connectivity:
+            neighbours = SharedNodes(space.edge_nodes)
+        return cls(neighbours, sizes=None, on_surface=None, coordinates=np.full((space.size, 3), np.nan))
 
 
 def _places_in_files(space: Space, elements: np.ndarray) -> tuple[list[str | None], np.ndarray]:
     """Each element's structure, such as CORTEX_LEFT, and its vertex or voxel number there."""
-    structures = []
+    structures: list[str | None] = []
     numbers = []
     for part in space.parts:
-        structures.append(None if isinstance(part, Regions) else part.structure or None)
-        numbers.append(np.arange(part.size) if isinstance(part, Regions) else part.indices)
+        if isinstance(part, Regions | Edges):
+            structures.append(None)
+            numbers.append(np.arange(part.size))
+        else:
+            structures.append(part.structure or None)
+            numbers.append(part.indices)
     positions = space.positions[elements]
     part_ends = [span.stop for _, span in space.spans()]
     part_numbers = np.searchsorted(part_ends, positions, side="right")
@@ -75,4 +81,19 @@ def cluster_table(
         structure=structures,
         peak_element=peak_elements,
     )
+    if space.is_connectivity:
+        table = _with_nodes(table, labels, peaks, space)
     return table, labels
+
+
+def _with_nodes(table: pd.DataFrame, labels: np.ndarray, peaks: np.ndarray, space: Space) -> pd.DataFrame:
+    """For clusters of edges: how many nodes each joins, and the `first` and `second` node of its peak edge."""
+    edge_nodes = space.edge_nodes
+    first, second = np.array(space.node_names, dtype=object)[edge_nodes[peaks].T]
+    return table.assign(
+        extent_unit="edges",
+        region=[f"{one} \N{EN DASH} {other}" for one, other in zip(first, second, strict=True)],
+        n_nodes=[len(np.unique(edge_nodes[labels == cluster])) for cluster in table["cluster"]],
+        first=first,
+        second=second,
+    )

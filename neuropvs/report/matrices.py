@@ -1,0 +1,97 @@
+"""Connectivity in place of a brain: each map as a matrix, with its strongest edges beside it. Lengths are in inches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from neuropvs.brain import BrainMap
+from neuropvs.report.blocks import Picture
+from neuropvs.report.brains import BrainRow
+from neuropvs.report.style import WIDTH, axes_at, blank_figure
+from neuropvs.report.words import number
+
+N_LISTED = 12
+MOST_TICKS = 20
+LONGEST_TICK = 16  # letters
+LONGEST_LISTED_NAME = 26
+SIDE = 2.4
+LEFT = 0.85
+TITLE_HEIGHT = 0.3
+ROW_HEIGHT = TITLE_HEIGHT + SIDE + 0.3
+LIST_LEFT = LEFT + SIDE + 0.7
+LINE_HEIGHT = SIDE / (N_LISTED + 1)
+GREY = "0.85"
+REMARK = "Each edge is drawn on both sides of the diagonal. Nodes are numbered from 1, in the order of the matrices."
+
+
+def _shortened(name: str, length: int) -> str:
+    """Atlases' names differ most at their ends. A dollar sign would start a formula."""
+    if len(name) > length:
+        name = "…" + name[1 - length :]
+    return name.replace("$", r"\$")
+
+
+def _draw_matrix(figure: Figure, row: BrainRow, *, bottom: float) -> None:
+    network = row.brain_map.space.network
+    n_nodes = network.n_nodes
+    axes = axes_at(figure, LEFT, bottom, SIDE, SIDE)
+    image = axes.imshow(
+        network.matrix_of(row.brain_map.values, diagonal=np.nan),
+        cmap=colormaps[row.scale.colours].with_extremes(bad=GREY),
+        vmin=row.scale.low,
+        vmax=row.scale.high,
+        extent=(0.5, n_nodes + 0.5, n_nodes + 0.5, 0.5),
+        interpolation="none",
+    )
+    axes.grid(visible=False)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=2, labelsize=6)
+    axes.locator_params(integer=True)
+    if network.names:
+        nodes = np.arange(0, n_nodes, -(-n_nodes // MOST_TICKS))
+        axes.set_yticks(nodes + 1, [_shortened(network.names[node], LONGEST_TICK) for node in nodes], size=5.5)
+
+    if np.isfinite(row.brain_map.values).any():
+        scale = figure.colorbar(image, cax=axes_at(figure, LEFT + SIDE + 0.08, bottom + SIDE / 4, 0.08, SIDE / 2))
+        scale.ax.tick_params(length=2, labelsize=6)
+        scale.ax.yaxis.get_offset_text().set(size=6, ha="left")
+        scale.ax.spines[:].set_visible(False)
+
+
+def strongest_edges(brain_map: BrainMap) -> list[tuple[str, float]]:
+    """The edges of the greatest size, each as the names of its nodes and its value."""
+    space = brain_map.space
+    names = [_shortened(name, LONGEST_LISTED_NAME) for name in space.node_names]
+    present = np.flatnonzero(np.isfinite(brain_map.values))
+    strongest = present[np.argsort(-np.abs(brain_map.values[present]), kind="stable")[:N_LISTED]]
+    return [
+        (f"{names[first]} \N{EN DASH} {names[second]}", float(value))
+        for (first, second), value in zip(space.edge_nodes[strongest], brain_map.values[strongest], strict=True)
+    ]
+
+
+def _list_edges(figure: Figure, brain_map: BrainMap, *, top: float) -> None:
+    edges = strongest_edges(brain_map)
+    if not edges:
+        return
+    inches = figure.dpi_scale_trans
+    figure.text(LIST_LEFT, top, "Strongest edges", transform=inches, va="top", size=7, weight="bold")
+    for line, (nodes, value) in enumerate(edges, start=1):
+        y = top - line * LINE_HEIGHT
+        figure.text(LIST_LEFT + 0.42, y, number(value, ".3g"), transform=inches, ha="right", va="top", size=6)
+        figure.text(LIST_LEFT + 0.5, y, nodes, transform=inches, va="top", size=6)
+
+
+def draw_matrices(rows: Sequence[BrainRow]) -> Picture:
+    """Draw maps of edges, one under another. Each is in the full layout, with NaN where nothing is to be shown."""
+    height = ROW_HEIGHT * len(rows)
+    figure = blank_figure(height, WIDTH)
+    for position, row in enumerate(rows):
+        top = height - position * ROW_HEIGHT
+        title = row.title if np.isfinite(row.brain_map.values).any() else f"{row.title}: none"
+        figure.text(0.1, top - 0.06, title, transform=figure.dpi_scale_trans, va="top", weight="bold")
+        _draw_matrix(figure, row, bottom=top - TITLE_HEIGHT - SIDE)
+        _list_edges(figure, row.brain_map, top=top - TITLE_HEIGHT)
+    return Picture(figure, REMARK)
