@@ -4,6 +4,7 @@ A permutation test holds for any statistic that was fixed beforehand. So these m
 whole cohort, which no target steers, and a permutation then costs a few small products however many features there are.
 """
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from neuropvs.association import associate
+from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.dataset import Dataset
@@ -135,10 +137,17 @@ class StrongestFeature:
         self._matrix = matrix
         self._design = design
 
+    def _smallest_p(self, residuals: np.ndarray) -> float:
+        """It is 1 for a target whose variance lies in too few families for a t, and the other stand-ins then decide."""
+        with suppress(DataError), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* has most of its variance in about")
+            association = associate(self._matrix, residuals, **self._design.keywords)
+            return float(np.nanmin(association.p_bonferroni))
+        return 1.0
+
     def tail_shares(self, permutations: Permutations) -> np.ndarray:
-        association = associate(self._matrix, permutations.residuals, **self._design.keywords)
         evenly_spread = np.arange(1, permutations.count + 1) / (1 + permutations.count)
-        observed = max(np.nanmin(association.p_bonferroni), evenly_spread[0])
+        observed = max(self._smallest_p(permutations.residuals), evenly_spread[0])
         return np.append(observed, evenly_spread)[None]
 
 
