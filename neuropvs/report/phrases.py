@@ -13,7 +13,7 @@ ATLASES = {
     DKT.title: "the Desikan-Killiany-Tourville atlas (Klein and Tourville 2012)",
     "ASEG": "FreeSurfer's subcortical segmentation (Fischl et al. 2002)",
 }
-ELEMENTS = {"gifti": "vertices", "cifti": "grayordinates", "nifti": "voxels", "table": "regions"}
+ELEMENTS = {"gifti": "vertices", "cifti": "grayordinates", "nifti": "voxels", "table": "regions", "views": "features"}
 
 
 def elements(result: Result) -> str:

@@ -11,7 +11,7 @@ from neuropvs.anatomy import bundled_atlas
 from neuropvs.anatomy.parcellations import DESIKAN, DKT
 from neuropvs.brain import BrainMap
 from neuropvs.errors import NeuropvsError
-from neuropvs.report import slices, style
+from neuropvs.report import phrases, slices, style
 from neuropvs.report.blocks import NoPictureError, Picture
 from neuropvs.report.brains import BrainRow, draw_brains, scale_of
 from neuropvs.report.matrices import draw_matrices
@@ -23,6 +23,7 @@ UNKNOWN_REGIONS = (
     "None of the table's columns is a Destrieux, Desikan-Killiany or ASEG region, so they have no known "
     "place on the brain. --region-names can say which region each column holds."
 )
+UNKNOWN_NODES = "The nodes are not named after regions of a bundled atlas, so they have no known place on the brain."
 
 
 class Shown(NamedTuple):
@@ -47,17 +48,26 @@ def per_sd(result: Result, method: str) -> pd.DataFrame:
 
     A table may hold thicknesses beside volumes. Raw weights and patterns would then show only the units.
     """
+    weights = result.table_or_empty("weights")
+    if weights.empty:
+        raise NoPictureError(f"{result.place}/weights.tsv is missing or empty.")
+    sd = _region_sds(result, method)
+    sd = sd[sd > 0]
+    weights = weights.set_index("region").reindex(sd.index)
+    scaled = pd.DataFrame({"pattern": weights[f"{method}_pattern"] / sd, "weight": weights[f"{method}_weight"] * sd})
+    is_used = scaled["weight"] != 0
+    return scaled[is_used] if is_used.any() else scaled
+
+
+def _region_sds(result: Result, method: str) -> pd.Series:
+    """Version 0.3 kept them only in its model files."""
+    if "region_sds" in result.tables:
+        return result.tables["region_sds"].set_index("region")["sd"]
     try:
         model = result.models[method]
     except (KeyError, NeuropvsError):
         raise NoPictureError(f"{result.place}/model-{method}.npz is missing or damaged.") from None
-    weights = result.table_or_empty("weights")
-    if weights.empty:
-        raise NoPictureError(f"{result.place}/weights.tsv is missing or empty.")
-    sd = pd.Series(model.sd, model.space.region_names)
-    sd = sd[sd > 0]
-    weights = weights.set_index("region").reindex(sd.index)
-    return pd.DataFrame({"pattern": weights[f"{method}_pattern"] / sd, "weight": weights[f"{method}_weight"] * sd})
+    return pd.Series(model.sd, model.space.region_names)
 
 
 def _without_zeros(brain_map: BrainMap) -> BrainMap:
@@ -67,7 +77,7 @@ def _without_zeros(brain_map: BrainMap) -> BrainMap:
 def read_shown(result: Result, shown: Shown) -> BrainMap:
     """A map on the whole brain, with NaN where it is 0 or was not analysed."""
     if shown.key not in result.contents.map_keys():
-        raise NoPictureError(UNKNOWN_REGIONS)
+        raise NoPictureError(UNKNOWN_NODES if phrases.are_edges(result) else UNKNOWN_REGIONS)
     try:
         brain_map, atlas_name = result.contents.placed_map(shown.key)
     except (NeuropvsError, OSError, ValueError, KeyError):

@@ -11,11 +11,13 @@ from neuropvs.report import phrases
 from neuropvs.report.blocks import Answer, Blocks, Plot, Table
 from neuropvs.report.result_maps import Shown, brain_figure
 from neuropvs.report.section import MainMap, Section
+from neuropvs.report.views import named_by_view
 from neuropvs.report.words import ABSENT, counted, joined, number, p_value, sentences
 from neuropvs.results import AssociationResult
 
 FEWEST_PERMUTATIONS = 20  # With fewer, no p is below 0.05.
 MOST_CLUSTERS = 12
+SEPARATE_FAMILIES = "Each view is its own family of tests: no p is corrected for the number of views."
 UNITS = {"mm2": "mm²", "mm3": "mm³"}
 # Both maps of t reach their largest value, so that they share a scale.
 UNTHRESHOLDED = Shown("association", "tStudentised", "Studentised t, unthresholded", has_full_range=True)
@@ -35,8 +37,19 @@ def _place_cells(cluster: pd.Series) -> list[str]:
 class AssociationSection(Section[AssociationResult]):
     title = "Association"
 
+    def _answer_of_views(self) -> Answer:
+        answers = {section.result.view: section.answer() for section in self.by_view}
+        with_finding = [view for view, answer in answers.items() if answer.found]
+        verdict = "No detectable association."
+        if with_finding:
+            verdict = f"The brain data are associated with {self.result.target} in {joined(with_finding)}."
+        details = [f"In {view}: {answer.detail}" for view, answer in answers.items()]
+        return Answer(bool(with_finding), verdict, sentences(*details, SEPARATE_FAMILIES))
+
     def answer(self) -> Answer:
         result = self.result
+        if result.view_names:
+            return self._answer_of_views()
         summary = result.summary
         n_significant = summary["n_significant"]
         n_permutations = summary["permutations"]
@@ -52,6 +65,7 @@ class AssociationSection(Section[AssociationResult]):
             finding = f"None of the {tested} has {criterion}."
         detail = sentences(
             finding,
+            result.view and f"It was tested in {counted(result.cohort['n_participants'], 'participant')}.",
             0 < n_permutations < FEWEST_PERMUTATIONS and f"With {counted(n_permutations, 'permutation')}, none can.",
             result.covariates and f"This allows for {joined(result.covariates)}.",
         )
@@ -90,6 +104,14 @@ class AssociationSection(Section[AssociationResult]):
             rows = [_peak_cells(cluster) for _, cluster in strongest.iterrows()]
             return Table("Strongest regions", caption, ("Region", "t", "p"), rows)
 
+        if phrases.are_edges(self.result):
+            caption = sentences(caption, "A cluster's edges are joined through shared nodes. It has no p of its own.")
+            rows = [
+                [*_peak_cells(cluster), f"{cluster['n_elements']:,}", f"{cluster['n_nodes']:,}"]
+                for _, cluster in clusters.head(MOST_CLUSTERS).iterrows()
+            ]
+            return Table("Largest clusters", caption, ("Peak edge", "Peak t", "Peak p", "Edges", "Nodes"), rows)
+
         has_surfaces = phrases.elements(self.result) != "voxels"
         caption = sentences(
             caption,
@@ -100,6 +122,10 @@ class AssociationSection(Section[AssociationResult]):
         return Table("Largest clusters", caption, ("Region at the peak", "Peak t", "Peak p", "Extent", "x, y, z"), rows)
 
     def blocks(self) -> Blocks:
+        for section in self.by_view:
+            yield from named_by_view(section.result, section._blocks_of_one_view())
+
+    def _blocks_of_one_view(self) -> Blocks:
         yield self._maps()
         clusters = self.result.table_or_empty("clusters")
         if not clusters.empty:
@@ -108,11 +134,22 @@ class AssociationSection(Section[AssociationResult]):
     @classmethod
     def methods_text(cls, sections: Sequence[Self]) -> str:
         results = [section.result for section in sections]
+        if not results[0].view_names:
+            return cls._text_for_one_view(results)
+        texts = []
+        for view in results[0].view_names:
+            texts.append(f"For the view {view}: {cls._text_for_one_view([result.of_view(view) for result in results])}")
+        return sentences("Each view was tested in the rows that had it.", SEPARATE_FAMILIES, *texts)
+
+    @staticmethod
+    def _text_for_one_view(results: Sequence[AssociationResult]) -> str:
         first = results[0]
         if n_permutations := first.summary["permutations"]:
             statistic = "|t|"
-            if first.options["tfce"]:
+            if "TFCE" in first.summary["correction"]:
                 statistic = "threshold-free cluster enhancement (Smith and Nichols 2009)"
+                if phrases.are_edges(first):
+                    statistic += ", over edges that share a node,"
             correction = (
                 f"Two-sided family-wise p-values came from the maximum {statistic} in "
                 f"{counted(n_permutations, 'permutation')} of the residualised target"

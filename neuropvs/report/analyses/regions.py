@@ -14,7 +14,7 @@ from neuropvs.report import phrases, version_0_3
 from neuropvs.report import regional_charts as charts
 from neuropvs.report.analyses.prediction import PredictionSection, cross_validation_text, inference_text
 from neuropvs.report.blocks import Blocks, Plot, Table
-from neuropvs.report.explanations import Explanations, importance_map
+from neuropvs.report.explanations import Explanations, importance_map, with_views_in_regions
 from neuropvs.report.learners import descriptions, in_prose, is_nonlinear, is_tuned, label
 from neuropvs.report.section import MainMap
 from neuropvs.report.words import METRICS, joined, number, sentences
@@ -122,7 +122,7 @@ class RegionsSection(PredictionSection):
                 yield Plot(f"minus-{base}", f"Differences from {in_prose(base)}", caption, draw)
 
     def _remarks(self) -> Blocks:
-        coverage = self.result.table_or_empty("coverage")
+        coverage = with_views_in_regions(self.result.table_or_empty("coverage"))
         if not coverage.empty:
             regions = coverage["region"].map(region_label)
             left_out = regions[~coverage["analysed"]]
@@ -203,8 +203,13 @@ class RegionsSection(PredictionSection):
         first = results[0]
         methods = list(first.by_method.index)
         n_regions = phrases.count_of(results, "n_features")
-        if first.is_from_table:
+        if first.view_names:
+            counts = [f"{first.of_view(view).summary['n_features']:,} of {view}" for view in first.view_names]
+            regions = f"{n_regions} regions of all the views side by side ({joined(counts)})"
+        elif first.is_from_table:
             regions = f"{n_regions} columns of the table"
+        elif phrases.are_edges(first):
+            regions = f"the mean connectivity of {n_regions} nodes"
         else:
             regions = f"the means of {n_regions} regions of {phrases.atlases(first) or 'a custom atlas'}"
         if first.options["protocol"] == "paper":
@@ -217,6 +222,8 @@ class RegionsSection(PredictionSection):
         n_tuning_folds = phrases.count_of(results, "n_folds" if sections[0].is_from_version_0_3 else "n_tuning_folds")
         return sentences(
             f"Following Pat et al. 2023, regional models used {regions}.",
+            first.cohort.get("n_with_every_view", first.cohort["n"]) < first.cohort["n"]
+            and "Where a row lacked a view, its regions took their means, or what the covariates predicted of them.",
             cls._holding_out_text(sections),
             first.summary["fences"] and outliers,
             phrases.adjustment(first, "the regions and the target, as estimated in the training rows"),
