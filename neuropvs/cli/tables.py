@@ -37,6 +37,19 @@ def _show_prediction(result: PredictionResult) -> None:
     say(f"{HEADLINE_MARK} The headline method is {result.headline}: {_test_in_words(headline)}.")
     if baselines := _baselines_in_words(result):
         say(baselines)
+    if result.views is not None:
+        say(f"The views, in the {result.views['n'].iloc[0]} who have them all:")
+        say(_views_table(result.views))
+
+
+def _views_table(views: pd.DataFrame) -> Table:
+    titles = {"r2": "R² alone [95%]", "r2_without": "R² without it", "loss": "loss without it [95%]"}
+    table = Table("view", *titles.values(), box=box.SIMPLE_HEAD, collapse_padding=True)
+    for _, row in views.iterrows():
+        alone = f"{row['r2']: .3f}{_interval(row, 'r2', digits=2)}"
+        loss = f"{row['loss']: .3f}{_interval(row, 'loss', digits=3)}"
+        table.add_row(row["view"], alone, f"{row['r2_without']: .3f}", loss)
+    return table
 
 
 def _heading(result: Result) -> str:

@@ -250,7 +250,7 @@ def checks_of_views(people: People, checks_of: Mapping[str, pd.DataFrame]) -> pd
     summary = identities.assign(
         views=[" ".join(names) for names in views],
         coverage=pd.concat([table["coverage"] for table in tables.values()], axis=1).min(axis=1),
-        flag=["; ".join(remarks) for remarks in flags],
+        flag=[" | ".join(remarks) for remarks in flags],
     )
     return pd.concat([summary, *(table.add_suffix(f"_{name}") for name, table in tables.items())], axis=1)
 

@@ -24,6 +24,7 @@ ViewSections: TypeAlias = Mapping[str, Mapping[str, object]]  # each view's opti
 
 ROW_OPTIONS = ("session", "participant_label")
 _VIEW_NAME = re.compile(r"\w[\w.+-]{0,59}")
+_HOLDS_ENTITY = re.compile(r"(^|_)(hemi|space|cohort|desc|stat)-")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,8 @@ def check_view_names(names: Iterable[object]) -> None:
                 f"{name!r} cannot name a view, since the name goes into file names. Use up to 60 letters, digits, "
                 "and . _ + - after the first. A config file's [views.NAME] can give any maps another name."
             )
+        if _HOLDS_ENTITY.search(name):
+            raise UsageError(f"{name!r} cannot name a view: in the names of files, its end would pass for an entity.")
         if name.casefold() in spellings:
             raise UsageError(f"Two views are named {spellings[name.casefold()]} and {name}. Give each its own name.")
         spellings[name.casefold()] = name

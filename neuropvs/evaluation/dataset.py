@@ -13,6 +13,7 @@ from neuropvs.evaluation.blocks import BlockMatrix, side_by_side
 from neuropvs.evaluation.neighbours import edges_of
 
 MAIN_VIEW = "brain"
+MOSTLY_PRESENT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class View:
         Each feature's two nodes. It is set only if the features are correlations between nodes, or their Fisher's z.
     global_measure : array of shape (n_rows,), optional
         One number for each row's whole map: the cube root of a lesion's volume, or the mean. A row that lacks the view
-        holds the mean of the others.
+        holds the mean of the others. A saved model's score has a column for each view behind it.
     """
 
     matrix: BlockMatrix
@@ -72,7 +73,7 @@ class Dataset:
             if view.matrix.shape[0] != self.n_rows:
                 raise DataError(f"The view {name!r} has {view.matrix.shape[0]} rows, and the first has {self.n_rows}.")
             measure = view.global_measure
-            if measure is not None and (measure.shape != (self.n_rows,) or not np.isfinite(measure).all()):
+            if measure is not None and (measure.shape[:1] != (self.n_rows,) or not np.isfinite(measure).all()):
                 raise DataError(f"The global measure must be one finite number for each of the {self.n_rows} rows.")
 
     @classmethod
@@ -97,6 +98,12 @@ class Dataset:
     def has_every_view(self) -> np.ndarray:
         """Shape (n_rows,): the rows in which views can be compared."""
         return np.all([view.is_present for view in self.views.values()], axis=0)
+
+    @property
+    def has_usual_quartiles(self) -> bool:
+        """Whether quartiles can tell outliers. Not in masks, nor where many rows hold only a view's means."""
+        views = self.views.values()
+        return not any(view.are_masks or view.is_present.mean() < MOSTLY_PRESENT for view in views)
 
     @property
     def columns(self) -> dict[str, slice]:

@@ -1,5 +1,6 @@
 """What explains the regional models: importance, agreement, selection, local effects and interactions."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,8 +12,9 @@ from neuropvs.report import regional_charts as charts
 from neuropvs.report.blocks import Blocks, Plot, Table
 from neuropvs.report.learners import UNIVARIATE, in_prose, is_univariate, label
 from neuropvs.report.result_maps import Shown, brain_figure
+from neuropvs.report.views import each_view, named_by_view
 from neuropvs.report.words import joined, number, p_statement, p_value, sentences
-from neuropvs.results import PredictionResult
+from neuropvs.results import PredictionResult, Result
 
 PENALISED = ("elasticNet", "ridge", "lasso")  # Selection fits all three wherever the elastic net was run.
 N_LEADING = 30
@@ -28,6 +30,19 @@ def importance_map(method: str, title: str) -> Shown:
     return Shown(method, "importance", title, is_signed=False, is_by_region=True)
 
 
+def with_views_in_regions(table: pd.DataFrame) -> pd.DataFrame:
+    """A table in which each region is named with its view, if there are several: "left precuneus (area)"."""
+    if "view" not in table:
+        return table
+    view_columns = {"region": "view", "first": "view", "second": "second_view"}
+    names = {}
+    for column, view_column in view_columns.items():
+        if column in table:
+            regions_and_views = zip(table[column], table[view_column], strict=True)
+            names[column] = [f"{region_label(region)} ({view})" for region, view in regions_and_views]
+    return table.assign(**names)
+
+
 def _model_of(method: str) -> str:
     """The univariate methods differ only in their correction, so they share one explanation."""
     return UNIVARIATE if is_univariate(method) else method
@@ -39,7 +54,15 @@ class Explanations:
     def __init__(self, result: PredictionResult, *, describe_everyone: bool) -> None:
         self.result = result
         self.describe_everyone = describe_everyone
-        self._table = result.table_or_empty
+
+    def _table(self, name: str) -> pd.DataFrame:
+        return with_views_in_regions(self.result.table_or_empty(name))
+
+    def _on_the_brain(self, name: str, title: str, caption: str, maps_of: Callable[[Result], list[Shown]]) -> Blocks:
+        """A figure for each view."""
+        for result in each_view(self.result):
+            draw = partial(brain_figure, result, maps_of(result))
+            yield from named_by_view(result, [Plot(name, title, caption, draw)])
 
     @cached_property
     def methods(self) -> list[str]:
@@ -75,8 +98,7 @@ class Explanations:
             model = _model_of(str(method))
             maps[model] = importance_map(str(method), f"{label(model)}: {measure}")
         caption = "In SDs of the target. Each row has its own scale."
-        draw = partial(brain_figure, self.result, list(maps.values()))
-        yield Plot("importance", "Importance on the brain", caption, draw)
+        yield from self._on_the_brain("importance", "Importance on the brain", caption, lambda _: list(maps.values()))
 
         leading = self._relative_importance().head(N_LEADING)
         caption = f"The {len(leading)} with the highest mean importance. Each algorithm's largest value is 1."
@@ -129,13 +151,15 @@ class Explanations:
     def _selected_regions(self, by_method: dict[str, pd.DataFrame]) -> Blocks:
         """Each table is indexed by region."""
         tested = {name: table for name, table in by_method.items() if name in self.methods and table["p"].notna().any()}
-        maps = [
-            Shown(method, "selection", f"{label(method)} ({table['selected'].sum()})", is_by_region=True)
-            for method, table in tested.items()
-        ]
-        if maps:
+
+        def maps_of(result: Result) -> list[Shown]:
+            n_selected = result.tables["selection"].groupby("method")["selected"].sum()
+            titles = {method: f"{label(method)} ({n_selected[method]})" for method in tested}
+            return [Shown(method, "selection", title, is_by_region=True) for method, title in titles.items()]
+
+        if tested:
             caption = "Standardised coefficients of regions with a corrected p < 0.05, with their count in brackets."
-            yield Plot("selected", "Selected regions on the brain", caption, partial(brain_figure, self.result, maps))
+            yield from self._on_the_brain("selected", "Selected regions on the brain", caption, maps_of)
 
         multivariate = {method: table for method, table in tested.items() if not is_univariate(method)}
         if not any(table["selected"].any() for table in multivariate.values()):

@@ -21,7 +21,9 @@ from neuropvs.report.gallery import Drawn, Gallery
 from neuropvs.report.methods import methods_text
 from neuropvs.report.participants import participant_blocks, same_participants
 from neuropvs.report.references import cited_in
+from neuropvs.report.section import Section
 from neuropvs.report.viewer import Viewer, viewers_of
+from neuropvs.report.views import each_view, in_view
 from neuropvs.report.words import joined, sentences
 from neuropvs.results import Result, Results
 from neuropvs.results.collection import in_report_order
@@ -128,12 +130,21 @@ def _targets_in_full(blocks: dict[Result, list[Block]]) -> set[str]:
     return in_full
 
 
+def _views_findings_first(result: Result) -> list[Section]:
+    def lacks_finding(section: Section) -> bool:
+        main_map = section.main_map()
+        return main_map is None or not main_map.is_finding
+
+    return sorted(result.section().by_view, key=lacks_finding)
+
+
 def _viewer(results: Iterable[Result]) -> Viewers:
     """Only the first map with a finding gets one, since a viewer carries megabytes of script."""
     reason = "None of these results has both a map and detectable signal."
     findings_first = sorted(results, key=lambda result: not result.section().answer().found)
-    for result in findings_first:
-        main_map = result.section().main_map()
+    for section in [of_view for result in findings_first for of_view in _views_findings_first(result)]:
+        result = section.result
+        main_map = section.main_map()
         if main_map is None or not main_map.is_presentable:
             continue
         try:
@@ -142,8 +153,8 @@ def _viewer(results: Iterable[Result]) -> Viewers:
             reason = str(error)
             continue
         caption = sentences(
-            f"{result.target}: {main_map.shown.title}.",
-            not main_map.is_finding and "Nothing in it survives correction.",
+            f"{result.target}: {in_view(main_map.shown.title, result)}.",
+            not main_map.is_finding and main_map.caveat,
         )
         return Viewers(frames, caption)
     return Viewers([], f"There is no map to rotate or slice. {reason}")
@@ -151,7 +162,7 @@ def _viewer(results: Iterable[Result]) -> Viewers:
 
 def _commands(results: Sequence[Result], gallery: Gallery) -> Iterator[tuple[str, list[str]]]:
     """A title and shell lines for each result's main map."""
-    for result in results:
+    for result in [of_view for whole in results for of_view in each_view(whole)]:
         main_map = result.section().main_map()
         if main_map is None or not result.contents.map_files(main_map.shown.key):
             continue
@@ -159,7 +170,7 @@ def _commands(results: Sequence[Result], gallery: Gallery) -> Iterator[tuple[str
             lines = opening_lines(result, main_map.shown, gallery)
         except NoPictureError:
             continue  # The figure's place already says that the file cannot be read.
-        yield _marked(f"{result.target}: {main_map.shown.title}", result), lines
+        yield _marked(f"{result.target}: {in_view(main_map.shown.title, result)}", result), lines
 
 
 def _content(results: Results, gallery: Gallery, *, every_figure: bool, is_in_output: bool) -> dict[str, object]:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from neuropvs.errors import listing
 from neuropvs.report import style
 from neuropvs.report.blocks import Blocks, Plot, Table
+from neuropvs.report.views import each_view, named_by_view
 from neuropvs.report.words import counted, joined, number, sentences, size
 from neuropvs.results import Result
 from neuropvs.runtime.files import fingerprint
@@ -100,8 +101,26 @@ def participant_blocks(result: Result) -> Blocks:
     if not exclusions.empty:
         yield _exclusions_table(exclusions)
 
+    if result.view_names:
+        yield _views_table(result)
+    for of_view in each_view(result):
+        yield from named_by_view(of_view, _check_blocks(of_view))
+
+
+def _views_table(result: Result) -> Table:
+    rows = []
+    for view in each_view(result):
+        n_rows = view.cohort["n"]
+        rows.append((view.view, view.cohort["layout"], f"{n_rows:,}", f"{result.cohort['n'] - n_rows:,}"))
+    caption = (
+        f"{result.cohort['n_with_every_view']:,} have every view. The column views of included.tsv says who has what."
+    )
+    return Table("Who has each view", caption, ("View", "Data", "Have it", "Lack it"), rows)
+
+
+def _check_blocks(result: Result) -> Blocks:
     included = result.table_or_empty("included")
-    if included.empty:
+    if included.empty or "scale" not in included:
         return
     flagged = included[_is_flagged(included)]
     caption = sentences(

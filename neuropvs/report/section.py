@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from neuropvs.errors import UsageError
 from neuropvs.report import style
-from neuropvs.report.blocks import Answer, Blocks
+from neuropvs.report.blocks import Answer, Blocks, NoPictureError
 from neuropvs.report.result_maps import Shown, brain_figure
+from neuropvs.report.views import each_view, in_view, one_under_another
 from neuropvs.results import Result
 
 ResultType = TypeVar("ResultType", bound=Result, covariant=True)
@@ -20,7 +21,8 @@ class MainMap(NamedTuple):
 
     shown: Shown
     is_presentable: bool = True  # false for the weights of a model that found nothing, which may be noise
-    is_finding: bool = True  # false for a map in which nothing survives correction
+    is_finding: bool = True  # false where nothing survives correction, or a view gives nothing alone
+    caveat: str = "Nothing in it survives correction."  # said of a map that is no finding
 
 
 class Section(ABC, Generic[ResultType]):
@@ -50,6 +52,11 @@ class Section(ABC, Generic[ResultType]):
         return None
 
     @property
+    def by_view(self) -> list[Self]:
+        """The section narrowed to each view or, if there is only one, itself."""
+        return [type(self)(result) for result in each_view(self.result)]
+
+    @property
     def learns_from_training_rows(self) -> bool:
         """Whether something was fitted to some rows and assessed in others."""
         return False
@@ -77,11 +84,29 @@ class Section(ABC, Generic[ResultType]):
     def predictions_figure(self) -> Figure:
         raise self._no_figure("predictions")
 
+    def views_figure(self) -> Figure:
+        raise self._no_figure("comparison of views")
+
+    def _brain_figure_of_views(self) -> Figure:
+        """A view that has no place on a brain is left out, unless none has."""
+        figures = []
+        reasons = []
+        for section in self.by_view:
+            try:
+                figures.append(section.brain_figure())
+            except NoPictureError as reason:
+                reasons.append(reason)
+        if not figures:
+            raise reasons[0]
+        return one_under_another(figures)
+
     def brain_figure(self) -> Figure:
+        if self.result.view_names:
+            return self._brain_figure_of_views()
         main_map = self.main_map()
         if main_map is None:
             raise self._no_figure("map")
-        shown = main_map.shown
+        shown = main_map.shown._replace(title=in_view(main_map.shown.title, self.result))
         if not main_map.is_presentable:
             shown = shown._replace(title=f"{shown.title} (no detectable signal: this may be noise)")
         return brain_figure(self.result, [shown]).figure
@@ -92,6 +117,7 @@ class Section(ABC, Generic[ResultType]):
             "performance": self.performance_figure,
             "baselines": self.baselines_figure,
             "predictions": self.predictions_figure,
+            "views": self.views_figure,
             "brain": self.brain_figure,
         }
         return style.styled(drawers[subject])

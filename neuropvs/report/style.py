@@ -35,6 +35,7 @@ GREY = "#8A8A8A"
 PALE = "#D9D9D9"
 BROWN = "#8C564B"  # for a method that has no colour of its own
 METHOD_COLOURS = {
+    "combined": RED,
     "pvsAuto": GREEN,
     "pvsB": BLUE,
     "pvsU": ORANGE,

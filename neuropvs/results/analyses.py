@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class PVSResult(PredictionResult):
-    """Polyvertex scores. Each method has a model, and the maps "weight", "pattern" and "stability"."""
+    """Polyvertex scores. Each method has a model and the maps "weight" and "pattern". A linear one has "stability"."""
 
     analysis = "pvs"
 
@@ -126,7 +126,7 @@ RESULT_CLASSES: dict[str, type[Result]] = {
 def make_result(
     record: Record,
     tables: Mapping[str, pd.DataFrame],
-    maps: StatMaps | None = None,
+    maps: StatMaps | Mapping[str, StatMaps] | None = None,
     models: Mapping[str, Model] = MappingProxyType({}),
     writers: Sequence[Writer] = (),
 ) -> Result:
@@ -138,8 +138,8 @@ def make_result(
         What run.json will say: `analysis`, `target`, `run`, `origin`, `options`, `cohort` and `summary`.
     tables : mapping of str to pandas.DataFrame
         By the name of each file without ".tsv". They include "included" and "exclusions".
-    maps : StatMaps, optional
-        The maps and their Space.
+    maps : StatMaps or mapping of str to StatMaps, optional
+        The maps and their Space. With several views, those of each by its name.
     models : mapping of str to Model, optional
         By method.
     writers : sequence of callables, optional
@@ -151,7 +151,8 @@ def make_result(
         Of the class for that analysis.
     """
     as_saved = json.loads(json_text({"version": __version__, **record}))
-    contents = FreshContents(record["target"], dict(tables), maps, dict(models), tuple(writers))
+    maps_by_view = {"": maps} if isinstance(maps, StatMaps) else dict(maps or {})
+    contents = FreshContents(record["target"], dict(tables), maps_by_view, dict(models), tuple(writers))
     return RESULT_CLASSES[record["analysis"]](as_saved, contents)
 
 

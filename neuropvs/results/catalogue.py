@@ -1,7 +1,7 @@
 """Read-only mappings that fetch a value only when it is asked for, and say what they hold when a key is wrong."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, overload
 
 from neuropvs.brain import BrainMap
 from neuropvs.errors import listing
@@ -60,3 +60,25 @@ class Maps(Catalogue[MapKey, BrainMap]):
         if isinstance(key, str):
             key = (self._usual_method, key)
         return super().__contains__(key)
+
+
+class MapsByView(Catalogue[str, Maps]):
+    """Each view's maps. A key may go on to one of them: ``["area", "pattern"]`` is ``["area"]["pattern"]``."""
+
+    def __init__(self, views: Iterable[str], fetch: Callable[[str], Maps]) -> None:
+        super().__init__("view", views, fetch, "With several views, name one first: maps[view][statistic].")
+
+    @overload
+    def __getitem__(self, key: str) -> Maps: ...
+
+    @overload
+    def __getitem__(self, key: tuple[str, ...]) -> BrainMap: ...
+
+    def __getitem__(self, key: str | tuple[str, ...]) -> Maps | BrainMap:
+        if isinstance(key, str):
+            return super().__getitem__(key)
+        if len(key) == 2:
+            view, statistic = key
+            return super().__getitem__(view)[statistic]
+        view, method, statistic = key
+        return super().__getitem__(view)[method, statistic]

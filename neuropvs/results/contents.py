@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -54,6 +54,9 @@ class Contents(Protocol):
 
     def write(self, folder: Path) -> None: ...
 
+    def of_view(self, view: str) -> Contents:
+        """The same, but with the maps of one of several views."""
+
 
 @dataclass(frozen=True, eq=False)
 class FreshContents:
@@ -61,14 +64,18 @@ class FreshContents:
 
     target: str
     tables: Mapping[str, pd.DataFrame]
-    maps: StatMaps | None
+    maps: Mapping[str, StatMaps]  # by view, or under "" if there is only one
     models: Mapping[str, Model]
     writers: Sequence[Writer]
+    view: str = ""
     folder = None
+
+    def of_view(self, view: str) -> Contents:
+        return replace(self, view=view)
 
     @cached_property
     def _placeable_maps(self) -> StatMaps | None:
-        return None if self.maps is None else with_atlas(self.maps)
+        return with_atlas(self.maps[self.view]) if self.view in self.maps else None
 
     @cached_property
     def _maps_by_key(self) -> dict[MapKey, StatMap]:
@@ -103,8 +110,8 @@ class FreshContents:
             write_table(table, folder / f"{name}.tsv")
         for model in self.models.values():
             model.save(folder)
-        if self.maps is not None:
-            write_statmaps(folder, self.maps.items, self.maps.space, self.target, self.maps.atlas)
+        for view, maps in self.maps.items():
+            write_statmaps(folder, maps.items, maps.space, self.target, maps.atlas, view)
         for write in self.writers:
             write(folder)
 
@@ -115,10 +122,14 @@ class SavedContents:
 
     folder: Path
     checksums: Mapping[str, str]  # by file name, from the result's record
+    view: str = ""
+
+    def of_view(self, view: str) -> Contents:
+        return replace(self, view=view)
 
     @cached_property
     def _map_files(self) -> dict[MapKey, list[str]]:
-        return group_map_files(self.checksums)
+        return group_map_files(self.checksums, self.view)
 
     def _unchanged(self, name: str) -> Path:
         """The path of one of the result's files. A later run's file must not pass for it."""

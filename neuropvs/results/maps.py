@@ -23,6 +23,7 @@ from neuropvs.runtime.threads import map_threads
 
 MapKey = tuple[str, str]  # the method and the statistic
 MAP_FILE = re.compile(r"desc-(?P<method>.+?)_stat-(?P<statistic>[^_]+)_statmap(?P<extension>\..+)$")
+VIEW_OF_FILE = re.compile(r"view-(?P<view>.+?)_(hemi|space|cohort|desc)-")
 
 
 class StatMap(NamedTuple):
@@ -96,8 +97,8 @@ def place_map(item: StatMap, space: Space, atlas: anatomy.Atlas | None) -> Place
     return PlacedMap(brain_map, atlas.bundled if atlas else None)
 
 
-def _stem(space: Space, item: StatMap) -> str:
-    entities = []
+def _stem(space: Space, item: StatMap, view: str) -> str:
+    entities = [f"view-{view}"] if view else []
     if space.is_surface and all(surface.hemi for surface in space.surfaces):
         entities.append("hemi-{hemi}")
     if space.name:
@@ -112,10 +113,12 @@ def _sidecar_of(path: Path) -> Path:
     return path.with_name(f"{stem}_statmap.json")
 
 
-def _write_statmap(item: StatMap, *, folder: Path, space: Space, atlas: anatomy.Atlas | None, target: str) -> None:
+def _write_statmap(
+    item: StatMap, *, folder: Path, space: Space, atlas: anatomy.Atlas | None, target: str, view: str
+) -> None:
     brain_map, bundled_atlas = place_map(item, space, atlas)
     file_space = brain_map.space
-    stem = _stem(file_space, item)
+    stem = _stem(file_space, item, view)
     if atlas is not None and file_space.is_grayordinates:
         by_region = _by_atlas_region(item, space, atlas).to_dict()
         cifti.write_parcels(by_region, atlas.labels, atlas.space, brain_map.name, folder / f"{stem}.pscalar.nii")
@@ -127,6 +130,8 @@ def _write_statmap(item: StatMap, *, folder: Path, space: Space, atlas: anatomy.
         "Method": item.method,
         "Statistic": item.statistic,
     }
+    if view:
+        sidecar["View"] = view
     if file_space.mesh:
         sidecar["Mesh"] = file_space.mesh
     if bundled_atlas:
@@ -136,20 +141,27 @@ def _write_statmap(item: StatMap, *, folder: Path, space: Space, atlas: anatomy.
 
 
 def write_statmaps(
-    folder: Path, items: Iterable[StatMap], space: Space, target: str, atlas: anatomy.Atlas | None = None
+    folder: Path,
+    items: Iterable[StatMap],
+    space: Space,
+    target: str,
+    atlas: anatomy.Atlas | None = None,
+    view: str = "",
 ) -> None:
     """Write maps in the cohort's format. Regions are painted on `atlas`, or else on the bundled one that has them."""
     maps = with_atlas(StatMaps(list(items), space, atlas))
-    write = partial(_write_statmap, folder=folder, space=space, atlas=maps.atlas, target=target)
+    write = partial(_write_statmap, folder=folder, space=space, atlas=maps.atlas, target=target, view=view)
     list(map_threads(write, maps.items))
 
 
-def group_map_files(file_names: Iterable[str]) -> dict[MapKey, list[str]]:
-    """The files of each map, among a result's files. A GIfTI map has one for each hemisphere."""
+def group_map_files(file_names: Iterable[str], view: str = "") -> dict[MapKey, list[str]]:
+    """The files of each map of one view, among a result's files. A GIfTI map has one for each hemisphere."""
     by_map = defaultdict(list)
     for name in file_names:
         match = MAP_FILE.search(name)
-        if match and match["extension"] in EXTENSIONS.values():
+        view_match = VIEW_OF_FILE.match(name)
+        view_of_file = view_match["view"] if view_match else ""
+        if match and view_of_file == view and match["extension"] in EXTENSIONS.values():
             by_map[match["method"], match["statistic"]].append(name)
     return dict(by_map)
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from neuropvs.brain import BrainMap, Regions, Space
+from neuropvs.errors import listing
 from neuropvs.models import Model
-from neuropvs.results.catalogue import Catalogue, Maps
+from neuropvs.results.catalogue import Catalogue, Maps, MapsByView
 from neuropvs.results.contents import Contents
 from neuropvs.results.maps import MapKey
 from neuropvs.results.names import result_place
 from neuropvs.results.printing import html_table
+from neuropvs.results.tables import table_of_view
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +48,10 @@ class Result(ABC):
     maps : mapping of (str, str) to BrainMap
         Maps by method and statistic, such as ``maps["pvsB", "pattern"]``. ``maps["pattern"]`` is the headline's. They
         are in the input's whole Space, with NaN where nothing was analysed. In volumes that is 0, or 1 for a p-value.
-        For a table of regions, they have a value for each analysed region.
+        For a table of regions, they have a value for each analysed region. With several views, the view comes first:
+        ``maps["thickness"]["pattern"]``.
+    view_names : list of str
+        The views, if there are several. `of_view` gives one view's part of the result.
     models : mapping of str to Model
         The linear models, by method, which can score new maps.
     model : Model or None
@@ -69,6 +74,7 @@ class Result(ABC):
         self.record = record
         self.contents = contents
         self.objection = objection
+        self.view = ""  # set in what `of_view` returns
         self._read_tables: dict[str, pd.DataFrame] = {}
 
     @property
@@ -117,11 +123,63 @@ class Result(ABC):
     def headline(self) -> str | None:
         return None
 
+    # Views
+
+    @property
+    def view_names(self) -> list[str]:
+        return list(self.cohort.get("views", ()))
+
+    def of_view(self, name: str) -> Self:
+        """Narrow a result of several views to one view's maps, and to its rows in the tables that list features.
+
+        The models, predictions and performance stay those of all the views together. For what the view gives alone,
+        see `views`.
+
+        Parameters
+        ----------
+        name : str
+            One of `view_names`.
+
+        Returns
+        -------
+        Result
+            Its `maps`, `tables`, `cohort` and `plot_brain` are those of the view.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> import neuropvs
+        >>> rng = np.random.default_rng(0)
+        >>> ids = [f"sub-{number:03d}" for number in range(100)]
+        >>> names = ["lh_G_precuneus", "rh_G_precuneus", "lh_G_front_sup"]
+        >>> thickness = pd.DataFrame(rng.normal(size=(100, 3)), index=ids, columns=names)
+        >>> area = pd.DataFrame(rng.normal(size=(100, 3)), index=ids, columns=names)
+        >>> table = pd.DataFrame({"memory": 2 * area["lh_G_precuneus"] + rng.normal(size=100)})
+        >>> brain = {"thickness": thickness, "area": area}
+        >>> results = neuropvs.analyse(brain, phenotype=table, target="memory", analysis="association")
+        >>> results["memory"]["association"].of_view("area").tables["clusters"]["region"].tolist()
+        ['lh_G_precuneus']
+        """
+        if name not in self.view_names:
+            raise KeyError(f"There is no view {name!r}. The choices are: {listing(self.view_names, 40) or 'none'}.")
+        view_facts = self.cohort["views"][name]
+        cohort = {key: value for key, value in (self.cohort | view_facts).items() if key != "views"}
+        record = self.record | {
+            "cohort": cohort,
+            "options": self.options | view_facts["selection"],
+            "summary": self.summary | self.summary.get("views", {}).get(name, {}),
+        }
+        narrowed = type(self)(record, self.contents.of_view(name), self.objection)
+        narrowed.view = name
+        return narrowed
+
     # Tables
 
     def _table(self, name: str) -> pd.DataFrame:
         if name not in self._read_tables:
-            self._read_tables[name] = self.contents.table(name)
+            table = self.contents.table(name)
+            self._read_tables[name] = table_of_view(name, table, self.view) if self.view else table
         # pandas copies the values only if the caller changes them.
         return self._read_tables[name].copy(deep=False)
 
@@ -165,7 +223,12 @@ class Result(ABC):
         return {}
 
     @property
-    def maps(self) -> Maps:
+    def maps(self) -> Maps | MapsByView:
+        if self.view_names:
+            return MapsByView(self.view_names, lambda name: self.of_view(name)._maps())
+        return self._maps()
+
+    def _maps(self) -> Maps:
         usual_method = self.headline or self.analysis
         if not self.is_from_table:
             return Maps(self.contents.map_keys(), lambda key: self.contents.placed_map(key).brain_map, usual_method)
@@ -219,6 +282,21 @@ class Result(ABC):
         """
         return self.section().draw("baselines")
 
+    def plot_views(self) -> Figure:
+        """Draw what each view gives alone, and what is lost without it.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The rows of `views`, with 95% intervals.
+
+        Raises
+        ------
+        ValueError
+            If the result has no `views`.
+        """
+        return self.section().draw("views")
+
     def plot_predictions(self) -> Figure:
         """Draw the headline's held-out predictions against the observed target.
 
@@ -239,6 +317,7 @@ class Result(ABC):
 
         It is the headline's map, unless only another method found signal. Unlike the report, this draws a map even if
         no method did, and its title then says so. For any other map, use ``result.maps[method, statistic].plot()``.
+        With several views, it has a row for each that can be drawn on a brain; ``result.of_view(name)`` draws one.
 
         Returns
         -------

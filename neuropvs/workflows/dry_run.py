@@ -4,9 +4,10 @@ import logging
 
 import numpy as np
 
-from neuropvs.cohort.loading import Source, describe_exclusions
 from neuropvs.cohort.reader import probes_among
 from neuropvs.cohort.records import Entry
+from neuropvs.cohort.source import Source, describe_exclusions, describe_views
+from neuropvs.cohort.views import BrainData
 from neuropvs.errors import listing
 from neuropvs.runtime.memory import GB, fits_in_memory
 from neuropvs.runtime.threads import thread_budget
@@ -28,11 +29,11 @@ def _stored(entry: Entry, size: int) -> np.ndarray:
     return np.packbits(np.isfinite(entry.source.load().dense(size, zeros_are_data=False)))
 
 
-def _features(source: Source) -> int:
+def _features(brain: BrainData) -> int:
     """A guess from a few maps. Lesions cover far more ground together than any few of them do."""
-    brain, size = source.brain, source.brain.space.size
-    if brain.are_masks or brain.space.format == "table":
-        return size // 4 if brain.space.format == "nifti" else size
+    size = brain.space.size
+    if brain.are_masks or brain.space.is_regional:
+        return size // 4 if brain.space.is_volume else size
     stored = brain.apply(_stored, probes_among(brain.visits), size)
     return int(np.median([np.unpackbits(bits).sum() for bits in stored]))
 
@@ -48,18 +49,38 @@ def _seconds(options: Options, n_rows: int, n_features: int, as_runs: bool) -> f
     return sum(costs.get(analysis, 0) for analysis in options.analyses)
 
 
+def _rows_of_target(source: Source, targets: Targets, name: str) -> int:
+    """Log who would be analysed, and count them."""
+    reasons = source.reasons(targets.columns(name) if name else [])
+    is_included = (reasons == "").to_numpy()
+    n_rows = int(is_included.sum())
+    log.info("%s: %s", name or "Cohort", describe_exclusions(n_rows, source.exclusions(reasons)))
+    views = source.views
+    if views.are_several:
+        log.info("%s", describe_views({view: views.problems(view)[is_included] for view in views.brains}))
+    return n_rows
+
+
 def describe(options: Options, source: Source, targets: Targets) -> None:
-    brain, n_features = source.brain, _features(source)
-    log.info("Space: %s. Covariates: %s.", brain.space, listing(source.design, 20) or "none")
-    as_runs, seconds, most_rows = brain.are_masks and not options.selection.smooth, 0.0, 0
-    for name in targets.names or [""]:
-        outcomes = targets.columns(name) if name else []
-        reasons = source.reasons(outcomes)
-        n_rows = int((reasons == "").sum())
-        log.info("%s: %s", name or "Cohort", describe_exclusions(n_rows, source.exclusions(reasons)))
-        seconds, most_rows = seconds + _seconds(options, n_rows, n_features, as_runs), max(most_rows, n_rows)
-    seconds += most_rows * (brain.space.size / 20 if as_runs else n_features) * READING_PER_VALUE
-    n_bytes = 4 * most_rows * n_features // (10 if as_runs else 1)
+    views = source.views
+    spaces = [
+        f"{brain.space} in {name}" if views.are_several else str(brain.space) for name, brain in views.brains.items()
+    ]
+    log.info("Space: %s. Covariates: %s.", "; ".join(spaces), listing(source.design, 20) or "none")
+    row_counts = [_rows_of_target(source, targets, name) for name in targets.names or [""]]
+    most_rows = max(row_counts)
+
+    n_features = 0
+    n_bytes = 0
+    seconds = 0.0
+    for name, brain in views.brains.items():
+        with views.naming(name):
+            n_in_view = _features(brain)
+        as_runs = brain.are_masks and not views.inputs[name].selection.smooth
+        n_features += n_in_view
+        n_bytes += 4 * most_rows * n_in_view // (10 if as_runs else 1)
+        seconds += sum(_seconds(options, n_rows, n_in_view, as_runs) for n_rows in row_counts)
+        seconds += most_rows * (brain.space.size / 20 if as_runs else n_in_view) * READING_PER_VALUE
     in_memory = fits_in_memory(n_bytes, options.running.memory_gb)
     log.info(
         "Estimated matrix: %d x %d, %.2g GB, %s.",

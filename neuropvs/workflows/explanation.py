@@ -13,14 +13,44 @@ from neuropvs.learners.regional import FinalAlgorithm
 from neuropvs.results.maps import StatMap
 from neuropvs.runtime.steps import remembered
 from neuropvs.workflows.atlases import with_labels
+from neuropvs.workflows.by_view import Tables
 
 EVERY_PART = ("importance", "selection", "ale", "interactions")
-Tables = dict[str, pd.DataFrame]
+
+
+class RegionsOfViews:
+    """The regions of every view, side by side.
+
+    Attributes
+    ----------
+    keys : a distinct name for each. With several views it is "view/region", since they may have the same regions
+    """
+
+    def __init__(self, regions_of: Mapping[str, Sequence[str]]) -> None:
+        self.are_several = len(regions_of) > 1
+        self.keys = []
+        for view, regions in regions_of.items():
+            self.keys += [f"{view}/{region}" for region in regions] if self.are_several else regions
+
+    def parted(self, table: pd.DataFrame, column: str, view_column: str, position: int) -> pd.DataFrame:
+        """`table`, with the keys in `column` as regions again, and their views in a new column at `position`."""
+        if not self.are_several:
+            return table
+        views_and_regions = [key.split("/", 1) for key in table[column]]
+        table = table.assign(**{column: [region for _, region in views_and_regions]})
+        table.insert(position, view_column, [view for view, _ in views_and_regions])
+        return table
+
+    def rows_of(self, view: str, tables: Tables) -> Tables:
+        """The rows that are about one view, of the tables that list regions."""
+        if not self.are_several:
+            return tables
+        return {stem: table[table["view"] == view] for stem, table in tables.items() if "view" in table}
 
 
 def explanation_tables(
     finals: Mapping[str, FinalAlgorithm],
-    regions: list[str],
+    regions: RegionsOfViews,
     *,
     parts: Sequence[str],
     explained_rows: np.ndarray,
@@ -28,7 +58,7 @@ def explanation_tables(
     work_dir: Path,
 ) -> Tables:
     """By the stems of their files. With no `parts`, all of them."""
-    explainer = Explainer(finals, regions, explained_rows, call=partial(remembered, work_dir))
+    explainer = Explainer(finals, regions.keys, explained_rows, call=partial(remembered, work_dir))
     parts = parts or EVERY_PART
     tables = {}
     if "importance" in parts:
@@ -45,9 +75,14 @@ def explanation_tables(
         tables |= explainer.interactions()
 
     if "interaction_pairs" in tables:
-        pairs = with_labels(tables["interaction_pairs"], "first", "first_label")
+        pairs = regions.parted(tables["interaction_pairs"], "first", "view", position=0)
+        pairs = regions.parted(pairs, "second", "second_view", position=list(pairs).index("second"))
+        pairs = with_labels(pairs, "first", "first_label")
         tables["interaction_pairs"] = with_labels(pairs, "second", "second_label")
-    return {stem: with_labels(table) if "region" in table else table for stem, table in tables.items()}
+    for stem, table in tables.items():
+        if "region" in table:
+            tables[stem] = with_labels(regions.parted(table, "region", "view", position=0))
+    return tables
 
 
 def _by_method(tables: Tables, stem: str) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -28,7 +28,7 @@ from neuropvs.workflows.options import Options
 from neuropvs.workflows.records import Run, result_of
 from neuropvs.workflows.scoring import open_views_and_model
 from neuropvs.workflows.session import open_output, session
-from neuropvs.workflows.study import FEWEST_PARTICIPANTS, NO_TARGET, Study, Workflow
+from neuropvs.workflows.study import FEWEST_PARTICIPANTS, NO_TARGET, Study, Workflow, options_for_view
 from neuropvs.workflows.targets import Targets
 
 log = logging.getLogger(__name__)
@@ -140,10 +140,13 @@ def _targets_by_rows(source: Source, targets: Targets) -> list[list[str]]:
 def _check_analyses(inputs: Inputs) -> None:
     """Whatever an analysis would refuse is refused before any of them starts."""
     views = inputs.source.views
-    for analysis in inputs.options.analyses:
-        for name, brain in views.brains.items():
-            with views.naming(name):
-                _workflow(analysis).check(inputs.options, brain.space)
+    spaces = {}
+    for name, brain in views.brains.items():
+        with views.naming(name):
+            spaces[name] = brain.space
+    for analysis, (name, space) in product(inputs.options.analyses, spaces.items()):
+        with views.naming(name):
+            _workflow(analysis).check(options_for_view(inputs.options, views, name), space)
 
 
 def _unfinished(jobs: Sequence[Job], output: Output, run_name: str) -> list[Job]:

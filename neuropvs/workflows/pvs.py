@@ -1,31 +1,41 @@
 """--analysis pvs"""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from neuropvs import anatomy
+from neuropvs.anatomy.mask_views import MaskViews
 from neuropvs.brain import Space
-from neuropvs.errors import NeuropvsError
-from neuropvs.evaluation.blocks import as_blocks
-from neuropvs.evaluation.dataset import Dataset, View
+from neuropvs.cohort.derived_masks import DerivedMasks, derive_masks
+from neuropvs.combined import MASK_RECIPES, FinalCombined
+from neuropvs.errors import NeuropvsError, UsageError
+from neuropvs.evaluation.blocks import among_all_rows
+from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.evaluate import Evaluation, evaluate
 from neuropvs.evaluation.learning_curve import measure_learning_curve, summarise_learning_curve
 from neuropvs.evaluation.splits import Splits, batches_by_splits
 from neuropvs.evaluation.targets import Target
+from neuropvs.formats.sidecars import JsonObject
 from neuropvs.learners.polyvertex import FinalScore, PolyvertexLearner
-from neuropvs.learners.registry import entries_named, leading_methods
+from neuropvs.learners.registry import COMBINED, entries_named, leading_methods
 from neuropvs.pvs.learning_curve import ZHAO_CURVES
+from neuropvs.results.edges import edge_table
 from neuropvs.results.maps import StatMap, StatMaps
+from neuropvs.runtime.timing import step
 from neuropvs.workflows.atlases import atlas_titles, with_labels
+from neuropvs.workflows.by_view import Tables, features_of_views, maps_of_views, tables_of_views
 from neuropvs.workflows.covariates import announce_covariates
+from neuropvs.workflows.final_models import polyvertex_models
 from neuropvs.workflows.options import Options
-from neuropvs.workflows.prediction import LinearScore, evaluation_summary, evaluation_tables, model_of
-from neuropvs.workflows.study import Findings, Study
+from neuropvs.workflows.prediction import evaluation_summary, evaluation_tables
+from neuropvs.workflows.study import Findings, Study, StudyView
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +43,11 @@ MEANINGS = {
     "weight": "The score's weight: the change in the predicted target for one unit of the map. Fitted to everyone.",
     "pattern": "The covariance of the map with the score (Haufe et al. 2014). It shows where the signal is.",
     "stability": "The share of cross-validation folds in which the weight has the sign of the final weight.",
+}
+COMBINED_MEANINGS = {
+    "weight": "The linear part of the combined model: the change in its stacked score for one unit of the map. It "
+    "leaves out the link and any derived views, so it is for reading, and the model file is for predicting.",
+    "pattern": "The covariance of the map with the prediction (Haufe et al. 2014). It shows where the signal is.",
 }
 
 
@@ -43,10 +58,7 @@ def check(options: Options, space: Space) -> None:
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     options = study.options
     entries = options.methods.scores
-    cohort = study.cohort
-    uses_neighbours = any(entry.name in ("pvsAuto", "combined") for entry in entries)
-    view = View(as_blocks(cohort.data), adjacency=_adjacency(cohort.space) if uses_neighbours else None)
-    dataset = Dataset.of(view, study.global_covariate)
+    dataset, mask_views = _dataset(study, [entry.name for entry in entries])
 
     folds = options.design.folds
     seed = options.design.seed
@@ -64,10 +76,53 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
             permutations=options.methods.permutations,
         )
         for evaluation in evaluations:
-            findings = _findings(study, evaluation, splits)
+            findings = _findings(study, dataset, evaluation, splits, mask_views)
             if options.methods.learning_curve:
                 findings.tables.update(_learning_curve_tables(dataset, evaluation.target, study.design, seed))
             yield findings
+
+
+def _dataset(study: Study, methods: Collection[str]) -> tuple[Dataset, dict[str, MaskViews]]:
+    """The study's views with what these methods need of them, and what derives the same views of a new mask."""
+    uses_neighbours = "pvsAuto" in methods or COMBINED in methods
+    views = {}
+    for name, study_view in study.views.items():
+        cohort = study_view.cohort
+        adjacency = _adjacency(cohort.space) if uses_neighbours else None
+        views[name] = replace(
+            study_view.as_view(cohort.data), adjacency=adjacency, are_masks=study_view.sample.global_measure.is_volume
+        )
+    if COMBINED not in methods:
+        return Dataset(views), {}
+
+    # These come after all the views' own matrices, which are read more often and so have first claim on memory.
+    mask_views = {}
+    for name, study_view in study.views.items():
+        space = study_view.cohort.space
+        if space.holds_correlations:
+            views[name] = replace(views[name], edges=space.edge_nodes)
+        derived = _derived_masks(study, study_view)
+        if derived is not None:
+            mask_views[name] = derived.views
+            matrices = {key: among_all_rows(matrix, study_view.has_row) for key, matrix in derived.matrices.items()}
+            views[name] = replace(views[name], derived=matrices)
+    return Dataset(views), mask_views
+
+
+def _derived_masks(study: Study, view: StudyView) -> DerivedMasks | None:
+    """None unless the view is of lesions, in a Space in which they can be smoothed."""
+    sample = view.sample
+    if not sample.global_measure.is_volume or not sample.space.has_geometry:
+        return None
+    try:
+        with step("matrix"):
+            derived = derive_masks(sample, MASK_RECIPES, study.options.work_dir, study.memory_gb, study.bytes_in_use)
+    except UsageError as error:
+        log.info("The combined model uses no smoothed masks. %s", error)
+        return None
+    for matrix in derived.matrices.values():
+        study.count_in_memory(matrix)
+    return derived
 
 
 def _adjacency(space: Space) -> sparse.sparray | None:
@@ -87,50 +142,77 @@ def _learning_curve_tables(dataset: Dataset, target: Target, design: Design, see
     return {"learning_curve": curve, "learning_curve_summary": summarise_learning_curve(curve)}
 
 
-def _linear_score(method: str, final: FinalScore, space: Space) -> LinearScore:
-    """Only the features that have a weight, so that a map need not cover the others."""
-    is_used = final.coef != 0 if final.coef.any() else np.ones(len(final.coef), dtype=bool)
-    return LinearScore(
-        space=space.subset(is_used),
-        weights=final.coef[is_used],
-        intercept=final.intercept,
-        mean=final.mean[is_used],
-        sd=final.sd[is_used],
-        training_scores=final.scores,
-        details={"signal_fraction": final.signal_fraction} if method.startswith("pvsB") else dict(final.prior),
-    )
-
-
-def _findings(study: Study, evaluation: Evaluation[FinalScore], splits: Splits) -> Findings:
-    space = study.cohort.space
+def _maps_of_view(finals: Mapping[str, FinalScore | FinalCombined], name: str, columns: slice) -> list[StatMap]:
+    """Every method's maps of one view, whose features are these `columns` of all."""
     maps = []
-    models = {}
-    for method, final in evaluation.final.items():
-        if not isinstance(final, FinalScore):
-            (of_view,) = final.maps.values()
-            maps.append(StatMap(method, "weight", of_view.weights, MEANINGS["weight"]))
-            maps.append(StatMap(method, "pattern", of_view.pattern, MEANINGS["pattern"]))
-            continue
-        by_statistic = {"weight": final.coef, "pattern": final.pattern, "stability": final.stability}
-        maps += [StatMap(method, statistic, values, MEANINGS[statistic]) for statistic, values in by_statistic.items()]
-        models[method] = model_of(study, evaluation, splits, method, _linear_score(method, final, space))
+    for method, final in finals.items():
+        if isinstance(final, FinalCombined):
+            meanings = COMBINED_MEANINGS
+            by_statistic = {"weight": final.maps[name].weights, "pattern": final.maps[name].pattern}
+        else:
+            meanings = MEANINGS
+            of_all_views = {"weight": final.coef, "pattern": final.pattern, "stability": final.stability}
+            by_statistic = {statistic: values[columns] for statistic, values in of_all_views.items()}
+        maps += [StatMap(method, statistic, values, meanings[statistic]) for statistic, values in by_statistic.items()]
+    return maps
+
+
+def _tables_of_view(view: StudyView, maps: StatMaps, *, headline: str, splits: Splits) -> Tables:
+    """Its maps as tables, for a view whose features have names."""
+    space = maps.space
+    if space.is_connectivity:
+        of_headline = {item.statistic: item.values for item in maps.items if item.method == headline}
+        columns = {statistic: of_headline[statistic] for statistic in ("pattern", "weight")}
+        return {"edges": edge_table(space, columns, strongest_by="pattern")}
+    if not space.is_regional:
+        return {}
+    columns = {f"{item.method}_{item.statistic}": item.values for item in maps.items}
+    # Regions may be in different units, so their weights can be compared only per SD.
+    residuals = Adjustment(splits.basis.matrix[view.has_row]).residual(np.asarray(view.cohort.data, dtype=float))
+    return {
+        "weights": with_labels(pd.DataFrame({"region": space.region_names, **columns})),
+        "region_sds": pd.DataFrame({"region": space.region_names, "sd": residuals.std(axis=0)}),
+    }
+
+
+def _facts_of_models(evaluation: Evaluation[FinalScore | FinalCombined]) -> JsonObject:
+    scores = {method: final for method, final in evaluation.final.items() if isinstance(final, FinalScore)}
+    leading_score = scores.get(evaluation.headline) or scores.get("pvsAuto") or scores.get("pvsB")
+    facts: JsonObject = {
+        "signal_fraction": leading_score.signal_fraction if leading_score else None,
+        "auto_prior": scores["pvsAuto"].prior if "pvsAuto" in scores else None,
+    }
+    combined = evaluation.final.get(COMBINED)
+    if isinstance(combined, FinalCombined):
+        facts["shares"] = combined.shares
+    return facts
+
+
+def _findings(
+    study: Study,
+    dataset: Dataset,
+    evaluation: Evaluation[FinalScore | FinalCombined],
+    splits: Splits,
+    mask_views: Mapping[str, MaskViews],
+) -> Findings:
+    maps = {}
+    view_tables = {}
+    features: dict[str, JsonObject] = {}
+    for name, columns in dataset.columns.items():
+        space = study.views[name].cohort.space
+        maps[name] = StatMaps(_maps_of_view(evaluation.final, name, columns), space)
+        view_tables[name] = _tables_of_view(study.views[name], maps[name], headline=evaluation.headline, splits=splits)
+        features[name] = {"atlases": atlas_titles(space), "n_features": space.size}
 
     tables = evaluation_tables(study, evaluation, splits)
-    if space.is_regional:
-        columns = {f"{item.method}_{item.statistic}": item.values for item in maps}
-        tables["weights"] = with_labels(pd.DataFrame({"region": space.region_names, **columns}))
-    auto = evaluation.final.get("pvsAuto")
-    summary = evaluation_summary(evaluation, splits) | {
-        "atlases": atlas_titles(space),
-        "n_features": space.size,
-        "signal_fraction": evaluation.performance.get("signal_fraction", pd.Series()).max(),
-        "auto_prior": auto.prior if auto else None,
-    }
+    tables |= tables_of_views(view_tables)
+    if evaluation.views is not None:
+        tables["views"] = evaluation.views
     return Findings(
         target=evaluation.target.name,
-        summary=summary,
+        summary=evaluation_summary(evaluation, splits) | features_of_views(features) | _facts_of_models(evaluation),
         tables=tables,
-        checks=study.cohort.checks,
-        maps=StatMaps(maps, space),
-        models=models,
+        checks=study.checks({name: view.cohort.checks for name, view in study.views.items()}),
+        maps=maps_of_views(maps),
+        models=polyvertex_models(study, evaluation, splits, mask_views),
     )

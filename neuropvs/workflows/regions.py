@@ -13,11 +13,12 @@ from neuropvs.anatomy import Atlas
 from neuropvs.brain import Space
 from neuropvs.cohort.sample import Cohort
 from neuropvs.errors import UsageError, listing
-from neuropvs.evaluation.blocks import as_blocks
-from neuropvs.evaluation.dataset import Dataset, View
+from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.evaluate import Evaluation, evaluate
 from neuropvs.evaluation.splits import Splits, batches_by_splits
 from neuropvs.evaluation.targets import Target
+from neuropvs.formats.sidecars import JsonObject
+from neuropvs.learners.lacking import filled_by_covariates
 from neuropvs.learners.pat import GRID_SEARCHED, SurvivingRegressions
 from neuropvs.learners.regional import MOST_NESTED_FOLDS, FinalAlgorithm, RegionalLearner, Tuning
 from neuropvs.learners.registry import Entry, leading_methods
@@ -26,12 +27,14 @@ from neuropvs.results.maps import StatMaps
 from neuropvs.runtime.steps import remembered
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.atlases import atlas_of, atlas_titles, with_labels
+from neuropvs.workflows.by_view import features_of_views, maps_of_views, tables_of_views
 from neuropvs.workflows.covariates import announce_covariates
-from neuropvs.workflows.explanation import explanation_maps, explanation_tables
+from neuropvs.workflows.explanation import RegionsOfViews, explanation_maps, explanation_tables
+from neuropvs.workflows.final_models import LinearScore, linear_model
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.outside_map import outside_map
-from neuropvs.workflows.prediction import LinearScore, evaluation_summary, evaluation_tables, model_of
-from neuropvs.workflows.study import Findings, Study
+from neuropvs.workflows.prediction import evaluation_summary, evaluation_tables
+from neuropvs.workflows.study import Findings, Study, StudyView
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ MOST_REGIONS = 2000
 
 @dataclass(frozen=True)
 class Regional:
-    """The cohort as means by region."""
+    """One view as means by region, in the rows that have it."""
 
     cohort: Cohort
     atlas: Atlas | None  # None if the input was a table
@@ -51,35 +54,42 @@ class Regional:
 
 def check(options: Options, space: Space) -> None:
     atlas = atlas_of(options.atlas_choice, space)
-    n_regions = len(atlas.names) if atlas else space.size
-    if n_regions > MOST_REGIONS:
-        raise UsageError(
-            f"The regional models take at most {MOST_REGIONS:,} regions, not {n_regions:,}. Use --analysis pvs."
-        )
+    _check_number_of_regions(len(atlas.names) if atlas else space.size)
     if options.methods.compare_map and "importance" not in (options.methods.explain or ("importance",)):
         raise UsageError("--compare-map is compared with importance. Add that to --explain.")
     outside_map(options.methods.compare_map, options.atlas_choice, space)
 
 
+def _check_number_of_regions(n_regions: int) -> None:
+    if n_regions > MOST_REGIONS:
+        raise UsageError(
+            f"The regional models take at most {MOST_REGIONS:,} regions, not {n_regions:,}. Use --analysis pvs."
+        )
+
+
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     options = study.options
     design = study.design
-    with step("matrix"):
-        regional = _regional(study)
-    view = View(as_blocks(regional.cohort.data), are_masks=study.source.brain.are_masks)
-    dataset = Dataset.of(view, study.global_covariate)
+    regionals = {}
+    for name, view in study.views.items():
+        with step("matrix"), study.source.views.naming(name):
+            regionals[name] = _regional(study, view)
+    views = {name: study.views[name].as_view(regional.cohort.data) for name, regional in regionals.items()}
+    dataset = Dataset(views)
+    n_regions = dataset.joined.matrix.shape[1]
+    _check_number_of_regions(n_regions)
     entries = options.methods.regional_algorithms
     tuning = Tuning(design.families, design.site_codes, options.design.folds, options.methods.search)
     follows_paper = options.methods.protocol == "paper"
     call = partial(remembered, options.work_dir)
 
-    for batch, splits in _batches(study, view, targets):
+    for batch, splits in _batches(study, dataset, targets):
         announce_covariates("The regional analysis", design, splits.basis)
         if tuning.search == "paper":
-            _announce_cost(entries, splits, n_regions=regional.cohort.space.size, n_tuning_folds=tuning.n_folds)
+            _announce_cost(entries, splits, n_regions=n_regions, n_tuning_folds=tuning.n_folds)
         learners = [RegionalLearner(entry, tuning, follows_paper=follows_paper, call=call) for entry in entries]
         evaluations = evaluate(
-            dataset,
+            filled_by_covariates(dataset, splits.basis.matrix),
             batch,
             splits,
             learners,
@@ -88,37 +98,45 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
             n_draws=BOOTSTRAP_DRAWS,
         )
         for evaluation in evaluations:
-            yield _findings(study, regional, evaluation, splits)
+            yield _findings(study, regionals, evaluation, splits, has_fences=dataset.has_usual_quartiles)
 
 
-def _regional(study: Study) -> Regional:
-    atlas = atlas_of(study.options.atlas_choice, study.sample.space)
+def _regional(study: Study, view: StudyView) -> Regional:
+    atlas = atlas_of(view.options.atlas_choice, view.sample.space)
     if atlas is None:
-        cohort = study.cohort
-        table = pd.DataFrame({"region": study.sample.space.region_names, "coverage": np.nan})
+        cohort = view.cohort
+        table = pd.DataFrame({"region": view.sample.space.region_names, "coverage": np.nan})
     else:
-        sample, coverage = study.sample.parcellated(atlas)
+        sample, coverage = view.sample.parcellated(atlas)
         cohort = sample.cohort(study.options.work_dir)
         table = pd.DataFrame({"region": sample.space.region_names, "coverage": coverage})
     table["analysed"] = table["region"].isin(cohort.space.region_names)
 
+    regions = f"regions of {view.name}" if study.has_several_views else "regions"
     poor = table["region"][table["analysed"] & (table["coverage"] < POOR_COVERAGE)]
     if len(poor):
-        log.warning("%d regions are under half covered, and are kept: %s.", len(poor), listing(poor, 4))
+        log.warning("%d %s are under half covered, and are kept: %s.", len(poor), regions, listing(poor, 4))
     left_out = table["region"][~table["analysed"]]
     if len(left_out):
-        log.warning("%d regions are missing or hardly vary, and are left out: %s.", len(left_out), listing(left_out, 4))
+        log.warning(
+            "%d %s are missing or hardly vary, and are left out: %s.", len(left_out), regions, listing(left_out, 4)
+        )
     return Regional(cohort, atlas, with_labels(table))
 
 
-def _batches(study: Study, view: View, targets: Sequence[Target]) -> Iterator[tuple[Sequence[Target], Splits]]:
+def _batches(study: Study, dataset: Dataset, targets: Sequence[Target]) -> Iterator[tuple[Sequence[Target], Splits]]:
     """Everyone is held out, unless the paper's protocol is asked for or a quarter of the cohort is enough."""
     options = study.options
     seed = options.design.seed
     repeats = options.design.repeats
     single_split = None
     if options.methods.protocol == "paper":
-        single_split = papers_split(study.design, view, seed)
+        if not dataset.has_every_view.all():
+            raise UsageError(
+                "--protocol paper drops outliers by every region, so everyone must have every view, and "
+                f"{np.count_nonzero(~dataset.has_every_view)} do not. Leave it out."
+            )
+        single_split = papers_split(study.design, dataset.joined, seed)
     elif options.splitter is None and repeats is None:
         single_split = large_cohorts_split(study.design, by_site=options.cv == "site", seed=seed)
     if single_split is not None:
@@ -139,16 +157,17 @@ def _announce_cost(entries: Sequence[Entry], splits: Splits, *, n_regions: int, 
         log.info("The paper's grid for %s: %s fits, very roughly %.2g core-hours.", entry.name, f"{n_fits:,}", hours)
 
 
-def _linear_score(final: FinalAlgorithm, regional: Regional, y_mean: float) -> LinearScore:
+def _linear_score(final: FinalAlgorithm, study: Study, regionals: Mapping[str, Regional], y_mean: float) -> LinearScore:
     """The fitted model in the units of the regions and the target."""
     prepared = final.prepared
     coef, intercept_in_sds = final.linear_terms()
     weights = coef * prepared.inverse_sd * prepared.y_sd
     sums = prepared.clipped[prepared.train] @ weights
     intercept = y_mean + prepared.y_sd * intercept_in_sds - float(sums.mean())
-    training_rows = np.asarray(regional.cohort.data, dtype=float)[prepared.train]
+    views = {name: study.views[name].as_view(regional.cohort.data) for name, regional in regionals.items()}
+    training_rows = Dataset(views).joined.dense()[prepared.train]
     return LinearScore(
-        space=regional.cohort.space,
+        spaces={name: regional.cohort.space for name, regional in regionals.items()},
         weights=weights,
         intercept=intercept,
         mean=training_rows.mean(axis=0),
@@ -157,7 +176,7 @@ def _linear_score(final: FinalAlgorithm, regional: Regional, y_mean: float) -> L
         details=dict(final.tuned.settings),
         low=prepared.low,
         high=prepared.high,
-        own_atlas=regional.atlas is not None and not regional.atlas.bundled,
+        own_atlases=[name for name, regional in regionals.items() if regional.atlas and not regional.atlas.bundled],
     )
 
 
@@ -196,38 +215,55 @@ def _dropped(study: Study, splits: Splits, used_rows: np.ndarray) -> pd.DataFram
     return study.identified(pd.DataFrame({"reason": [reason] * len(rows)}), rows)
 
 
-def _findings(study: Study, regional: Regional, evaluation: Evaluation[FinalAlgorithm], splits: Splits) -> Findings:
+def _findings(
+    study: Study,
+    regionals: Mapping[str, Regional],
+    evaluation: Evaluation[FinalAlgorithm],
+    splits: Splits,
+    *,
+    has_fences: bool,
+) -> Findings:
     options = study.options
     finals = evaluation.final
-    regions = regional.cohort.space.region_names
+    regions = RegionsOfViews({name: regional.cohort.space.region_names for name, regional in regionals.items()})
+    outside = None
+    if options.methods.compare_map:
+        outside = outside_map(options.methods.compare_map, options.atlas_choice, study.sample.space)
     explanations = explanation_tables(
         finals,
         regions,
         parts=options.methods.explain,
         explained_rows=splits.final_train if splits.is_cross_validated else splits.held_out,
-        outside=outside_map(options.methods.compare_map, options.atlas_choice, study.sample.space),
+        outside=outside,
         work_dir=options.work_dir,
     )
     tables = evaluation_tables(study, evaluation, splits) | explanations | _tuning_tables(finals)
-    tables |= _univariate_tables(study, evaluation, splits, regions)
+    tables |= _univariate_tables(study, evaluation, splits, regions.keys)
     tables["bootstrap"] = evaluation.assessment.draws().round(5)
-    tables["coverage"] = regional.coverage
+    tables |= tables_of_views({name: {"coverage": regional.coverage} for name, regional in regionals.items()})
 
     y_mean = float(evaluation.target.values(splits.final_train)[splits.final_train].mean())
-    models = {
-        method: model_of(study, evaluation, splits, method, _linear_score(final, regional, y_mean))
-        for method, final in finals.items()
-        if final.entry.explainer == "coefficients"
-    }
-    summary = evaluation_summary(evaluation, splits) | {
-        "atlases": atlas_titles(study.sample.space, regional.atlas),
-        "n_features": len(regions),
+    models = {}
+    for method, final in finals.items():
+        if final.entry.explainer == "coefficients":
+            score = _linear_score(final, study, regionals, y_mean)
+            models[method] = linear_model(study, evaluation, splits, method, score)
+
+    maps = {}
+    features: dict[str, JsonObject] = {}
+    for name, regional in regionals.items():
+        space = regional.cohort.space
+        maps[name] = StatMaps(explanation_maps(regions.rows_of(name, explanations)), space, regional.atlas)
+        titles = atlas_titles(study.views[name].sample.space, regional.atlas)
+        features[name] = {"atlases": titles, "n_features": space.size}
+    summary = evaluation_summary(evaluation, splits) | features_of_views(features)
+    summary |= {
         "n_tuning_folds": len(finals[evaluation.headline].training.folds),
-        "fences": not study.source.brain.are_masks,
+        "fences": has_fences,
         "ols_problem": vars(finals["ols"].tuned.model)["problem"] if "ols" in finals else None,
     }
 
-    checks = regional.cohort.checks
+    checks = study.checks({name: regional.cohort.checks for name, regional in regionals.items()})
     if splits.kind == "split":
         is_tested = np.isin(np.arange(len(checks)), splits.held_out)
         checks = checks.assign(part=np.where(is_tested, "test", "train"))
@@ -237,7 +273,7 @@ def _findings(study: Study, regional: Regional, evaluation: Evaluation[FinalAlgo
         summary=summary,
         tables=tables,
         checks=checks,
-        maps=StatMaps(explanation_maps(explanations), regional.cohort.space, regional.atlas),
+        maps=maps_of_views(maps),
         models=models,
         dropped=_dropped(study, splits, used_rows),
         rows=used_rows,

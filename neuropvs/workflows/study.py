@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Protocol
@@ -15,9 +15,10 @@ from neuropvs.brain import Space
 from neuropvs.cohort.sample import Cohort, Matrix, People, Sample, checks_of_views
 from neuropvs.cohort.selection import Selection
 from neuropvs.cohort.source import Source
-from neuropvs.cohort.views import BrainData
+from neuropvs.cohort.views import BrainData, Views
 from neuropvs.errors import DataError
-from neuropvs.evaluation.blocks import ArrayBlocks, BlockMatrix
+from neuropvs.evaluation.blocks import ArrayBlocks, BlockMatrix, among_all_rows, as_blocks
+from neuropvs.evaluation.dataset import View
 from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.targets import Target
 from neuropvs.formats.sidecars import JsonObject
@@ -64,6 +65,7 @@ class StudyView:
 
     Attributes
     ----------
+    options : see `options_for_view`
     sample : the maps of the rows that have this view
     has_row : which of the study's rows those are
     """
@@ -71,9 +73,13 @@ class StudyView:
     study: "Study" = field(repr=False)
     name: str
     brain: BrainData
-    selection: Selection
+    options: Options
     sample: Sample
     has_row: np.ndarray
+
+    @property
+    def selection(self) -> Selection:
+        return self.options.selection
 
     @cached_property
     def cohort(self) -> Cohort:
@@ -100,6 +106,15 @@ class StudyView:
         covariate[self.has_row] = present
         return covariate
 
+    def as_view(self, matrix: Matrix) -> View:
+        """For the learners: a matrix of the rows that have this view, such as the cohort's, among all the rows."""
+        return View(
+            among_all_rows(as_blocks(matrix), self.has_row),
+            are_masks=self.brain.are_masks,
+            has_row=None if self.has_row.all() else self.has_row,
+            global_measure=self.global_covariate,
+        )
+
     @property
     def global_column(self) -> str:
         """The name of its global measure among the covariates."""
@@ -110,6 +125,21 @@ class StudyView:
     def preprocessing(self) -> Preprocessing:
         zeros: Literal["data", "missing"] = "data" if self.sample.zeros_are_data else "missing"
         return Preprocessing(self.brain.statistic, self.brain.are_masks, zeros, self.selection.smooth)
+
+
+def options_for_view(options: Options, views: Views, name: str) -> Options:
+    """The run's options with one view's selection.
+
+    --atlas and --tfce are left out for a view that cannot take them, provided that another can.
+    """
+    spaces = [brain.space for brain in views.brains.values()]
+    space = views.brains[name].space
+    methods = options.methods
+    if not space.has_geometry and any(other.has_geometry for other in spaces):
+        methods = replace(methods, atlas=())
+    if space.is_regional and not all(other.is_regional for other in spaces):
+        methods = replace(methods, tfce=False)
+    return replace(options, selection=views.inputs[name].selection, methods=methods)
 
 
 class Study:
@@ -135,7 +165,7 @@ class Study:
                 study=proxy(self),  # A cycle would keep the matrices alive after the study.
                 name=name,
                 brain=source.views.brains[name],
-                selection=source.views.inputs[name].selection,
+                options=options_for_view(options, source.views, name),
                 sample=sample,
                 has_row=people.has_view(name),
             )
@@ -215,12 +245,11 @@ class Study:
         participant_id = identity.pop("participant_id")
         return pd.concat([participant_id, table.reset_index(drop=True), identity], axis=1)
 
-    def checks(self, cohorts: Mapping[str, Cohort]) -> pd.DataFrame:
-        """Each row's checks in each view's cohort. With several views, `views` lists those that the row has."""
+    def checks(self, checks_of: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+        """Each row's checks, from each view's checks of the rows that have it."""
         if not self.has_several_views:
-            (cohort,) = cohorts.values()
-            return cohort.checks
-        return checks_of_views(self.people, {name: cohort.checks for name, cohort in cohorts.items()})
+            return checks_of[self.only_view.name]
+        return checks_of_views(self.people, checks_of)
 
 
 def _global_measure_to_remove(view: StudyView) -> np.ndarray:

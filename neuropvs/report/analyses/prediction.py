@@ -15,6 +15,7 @@ from neuropvs.report.blocks import Answer, Blocks, Plot, Table
 from neuropvs.report.learners import in_prose, is_univariate, label
 from neuropvs.report.section import Section
 from neuropvs.report.subgroups import subgroup_blocks
+from neuropvs.report.views import ViewComparison
 from neuropvs.report.words import (
     METRICS,
     bracketed,
@@ -115,6 +116,10 @@ class PredictionSection(Section[PredictionResult]):
     def baselines(self) -> Baselines:
         return Baselines(self.result)
 
+    @cached_property
+    def views(self) -> ViewComparison:
+        return ViewComparison(self.result)
+
     @property
     def mapped_method(self) -> str:
         """Whose map stands for the result: the headline's, unless only others found signal."""
@@ -204,6 +209,7 @@ class PredictionSection(Section[PredictionResult]):
             and "The scores order people better than chance, but as values they are no closer than the mean.",
             has_model and self._covariates(row),
             not has_model and "No region survived correction, so there is no univariate model to test.",
+            self.views.in_words(),
             self.about_the_model(),
             not has_signal
             and others
@@ -311,6 +317,11 @@ class PredictionSection(Section[PredictionResult]):
         if self.baselines.rows.empty:
             return super().baselines_figure()
         return self.baselines.figure()
+
+    def views_figure(self) -> Figure:
+        if self.views.rows.empty:
+            return super().views_figure()
+        return self.views.figure()
 
     def _scored_rows(self, table_name: str) -> pd.DataFrame:
         """The rows that performance was measured on, with the headline's column as `score`."""

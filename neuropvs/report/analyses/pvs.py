@@ -7,6 +7,7 @@ from typing import Self
 import pandas as pd
 
 from neuropvs.anatomy import region_label
+from neuropvs.learners.registry import COMBINED
 from neuropvs.report import phrases, version_0_3
 from neuropvs.report import prediction_charts as charts
 from neuropvs.report.analyses.prediction import PredictionSection, cross_validation_text, inference_text
@@ -14,9 +15,11 @@ from neuropvs.report.blocks import Blocks, NoPictureError, Plot, Table
 from neuropvs.report.learners import descriptions, in_prose, label
 from neuropvs.report.result_maps import Shown, brain_figure, per_sd
 from neuropvs.report.section import MainMap
-from neuropvs.report.words import joined, sentences, size, span
+from neuropvs.report.views import named_by_view
+from neuropvs.report.words import joined, number, sentences, size, span
 
 MOST_REGIONS = 12
+NOTHING_ALONE = "This view predicts nothing detectable alone, so its maps may be noise."
 
 
 def _mean_and_sd(curve: pd.DataFrame) -> pd.DataFrame:
@@ -46,7 +49,12 @@ class PVSSection(PredictionSection):
     def main_map(self) -> MainMap | None:
         if self.performance.empty:
             return None
-        return MainMap(self._shown("pattern"), is_presentable=bool(self.result.methods_with_signal))
+        return MainMap(
+            self._shown("pattern"),
+            is_presentable=bool(self.result.methods_with_signal),
+            is_finding=self.views.predicts_alone(self.result.view),
+            caveat=NOTHING_ALONE,
+        )
 
     def _leading_regions(self) -> Blocks:
         try:
@@ -64,10 +72,17 @@ class PVSSection(PredictionSection):
         if not result.methods_with_signal:
             yield f"With no detectable signal, the weights may be noise and are not drawn. They are in {result.place}."
             return
+        for section in self.by_view:
+            yield from named_by_view(section.result, section._maps_of_one_view())
+
+    def _maps_of_one_view(self) -> Blocks:
+        result = self.result
         caption = sentences(
             f"The final fit of {in_prose(self.mapped_method)} to everyone. The pattern is each feature's covariance "
             "with the score, and shows where the signal is. Weights make the prediction, and also serve to cancel "
             "noise, so a large one need not mark signal. Neither map is a test of any location.",
+            self.mapped_method == COMBINED and "These weights are its linear part, without its link or derived views.",
+            not self.views.predicts_alone(result.view) and NOTHING_ALONE,
             result.is_from_table
             and "Both are for one SD of each region that the score uses; the saved files keep the table's units.",
         )
@@ -91,7 +106,21 @@ class PVSSection(PredictionSection):
         )
         yield Plot("learning", "Learning curve", caption, partial(charts.learning_curve, summary))
 
+    def _shares(self) -> Blocks:
+        shares = self.result.summary.get("shares", {})
+        if len(shares) < 2 or COMBINED not in self.result.methods_with_signal:
+            return
+        largest_first = sorted(shares, key=shares.get, reverse=True)
+        rows = [(name, number(shares[name])) for name in largest_first]
+        caption = (
+            "What each linear score is multiplied by in the final fit, before the link. Scores that are alike trade "
+            "shares freely, so a share is no measure of importance."
+        )
+        yield Table("Shares in the combined model", caption, ("Score", "Share"), rows, folded=True)
+
     def further_blocks(self) -> Blocks:
+        yield from self.views.blocks()
+        yield from self._shares()
         if len(self.performance) > 1:
             caption = sentences("Lines are 95% intervals.", self.meaning_of_dots, self.differences())
             yield Plot("methods", "The scores compared", caption, self.performance_figure)
@@ -112,6 +141,10 @@ class PVSSection(PredictionSection):
             phrases.covariate_model(results),
             f"We fitted {joined(map(in_prose, methods))}.",
             *descriptions(methods),
+            first.view_names
+            and methods != [COMBINED]
+            and "The linear scores used all the views' features side by side.",
+            sections[0].views.methods_sentence(),
             fractions and f"In all rows, the share of variance that is signal was {span(fractions, '.2g')}.",
             len(methods) > 1 and f"The headline method, fixed beforehand, was {in_prose(first.headline)}.",
             "For r, each fold's scores were standardised by its training scores before pooling; R² is 1 − SSE/SST.",
