@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import get_args
 
 from neuropvs.anatomy.parcellations import DESIKAN, DESTRIEUX, DKT
+from neuropvs.brain.space import MatrixFormat
 from neuropvs.report.words import joined, sentences, span
 from neuropvs.results import Result
 
@@ -14,11 +16,17 @@ ATLASES = {
     "ASEG": "FreeSurfer's subcortical segmentation (Fischl et al. 2002)",
 }
 ELEMENTS = {"gifti": "vertices", "cifti": "grayordinates", "nifti": "voxels", "table": "regions", "views": "features"}
+ELEMENTS |= dict.fromkeys(get_args(MatrixFormat), "edges")
 
 
 def elements(result: Result) -> str:
     """What the features are called."""
     return ELEMENTS[result.cohort["format"]]
+
+
+def are_edges(result: Result) -> bool:
+    """Whether the input was connectivity matrices."""
+    return elements(result) == "edges"
 
 
 def count_of(results: Sequence[Result], fact: str) -> str:
