@@ -128,10 +128,11 @@ def tuned_ridge(case: Case, fold_of: np.ndarray) -> np.ndarray:
 
 def compare(case: Case) -> Iterator[dict[str, Any]]:
     options = {"methods": ["pvsB", "pvsAuto"], "seed": case.seed, "adjacency": case.adjacency}
+    options |= {"repeats": 1, "permutations": 0}  # The ridge gets these same folds, once.
     results = cross_validate_pvs(case.X, case.targets, case.covariates, case.groups, **options).targets
     ridges = tuned_ridge(case, next(iter(results.values())).predictions["fold"].to_numpy())
     for (target, result), ridge in zip(results.items(), ridges.T, strict=True):
-        performance = result.assessment.performance.set_index("method")
+        performance = result.performance.set_index("method")
         yield {
             "cohort": f"{case.name} | {target} | {len(case.X):,} x {case.X.shape[1]:,}",
             "ridge": r_squared(ridge, result.predictions["observed"].to_numpy()),

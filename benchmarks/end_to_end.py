@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from harness import map_data, timed, write_section
 
 from neuropvs import cross_validate_pvs
+from neuropvs.learners.registry import PAPER_METHODS
 from neuropvs.simulate import simulate_cohort
 
 ANALYSES = ("pvs", "association", "regions")
@@ -60,9 +61,9 @@ def command_line(formats: list[str], sizes: list[int], seed: int) -> str:
 def growth(seed: int) -> str:
     lines = ["| Participants | Features | Seconds | Seconds for 10⁸ values |", "|---|---|---|---|"]
     X, y = map_data(40000, 20484, seed)
-    cross_validate_pvs(X[:300, :3000], y[:300], solver="iterative")
+    cross_validate_pvs(X[:300, :3000], y[:300], methods=PAPER_METHODS, repeats=1, solver="iterative")
     for n, v in ((5000, 20484), (10000, 20484), (20000, 20484), (40000, 20484), (40000, 10242), (40000, 5121)):
-        seconds, _ = timed(lambda n=n, v=v: cross_validate_pvs(X[:n, :v], y[:n]))
+        seconds, _ = timed(lambda n=n, v=v: cross_validate_pvs(X[:n, :v], y[:n], methods=PAPER_METHODS, repeats=1))
         lines.append(f"| {n:,} | {v:,} | {seconds:.1f} | {seconds / (n * v / 1e8):.2f} |")
         print(lines[-1], flush=True)
     return "\n".join(lines)

@@ -8,9 +8,14 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from neuropvs import cross_validate_pvs
+from neuropvs.learners.registry import PAPER_METHODS
 
 SHAPE = 6103, 20484
 FURTHER_TARGETS = 5
+
+
+def nine_scores(X, y, **options):
+    return cross_validate_pvs(X, y, methods=PAPER_METHODS, repeats=1, **options)
 
 
 def peer_fold(X, y, test, penalty, solver):
@@ -21,10 +26,10 @@ def peer_fold(X, y, test, penalty, solver):
 
 def measure(seed):
     X, y = map_data(*SHAPE, seed)
-    cross_validate_pvs(X[:300, :3000], y[:300], solver="iterative")
-    ours, result = timed(lambda: cross_validate_pvs(X, y), 3)
+    nine_scores(X[:300, :3000], y[:300], solver="iterative")
+    ours, result = timed(lambda: nine_scores(X, y), 3)
     tracemalloc.start()
-    cross_validate_pvs(X, y)
+    nine_scores(X, y)
     extra = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 
@@ -53,8 +58,8 @@ def measure(seed):
         for _ in range(FURTHER_TARGETS)
     ]
     # A target with more signal takes more iterations, so the same targets are timed alone and together.
-    alone = np.mean([timed(lambda own=own: cross_validate_pvs(X, own))[0] for own in others])
-    together, _ = timed(lambda: cross_validate_pvs(X, np.column_stack([y, *others])), 2)
+    alone = np.mean([timed(lambda own=own: nine_scores(X, own))[0] for own in others])
+    together, _ = timed(lambda: nine_scores(X, np.column_stack([y, *others])), 2)
     note = f"The mean of {FURTHER_TARGETS} targets added to one run."
     yield Row("Each further target", size, "the same target alone", alone, (together - ours) / FURTHER_TARGETS, 3, note)
 

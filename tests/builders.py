@@ -1,5 +1,7 @@
 """Small cohorts written by nibabel, so that our readers are tested on files that our writers did not make."""
 
+from unittest import mock
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -50,3 +52,22 @@ def save_table(table, path):
 
 def read_tsv(path):
     return pd.read_csv(path, sep="\t")
+
+
+def split_as_if_large():
+    """Within this, the regional models get the single split of a large cohort, and the saved model its test part."""
+    return mock.patch("neuropvs.learners.single_split.ENOUGH_TEST_FAMILIES", 1)
+
+
+def regional_cohort(n=90, n_regions=6, seed=0):
+    """Regions and a table, both indexed by ID. `y` follows two regions and age. Pairs are families, in three sites."""
+    rng = np.random.default_rng(seed)
+    ids = pd.Index([f"sub-{number:04d}" for number in range(n)], name="participant_id")
+    age = rng.uniform(20, 70, n)
+    # No value is so far out that the regional models would clip it.
+    X = rng.normal(size=(n, n_regions)).clip(-2.5, 2.5) + 0.01 * age[:, None]
+    # They are stored as float32, and an oracle must see the same values.
+    regions = pd.DataFrame(X.astype(np.float32), ids, [f"region{number}" for number in range(n_regions)], dtype=float)
+    y = X[:, 0] - X[:, 1] + 0.05 * age + rng.normal(size=n)
+    pair = np.arange(n) // 2
+    return regions, pd.DataFrame({"y": y, "age": age, "pair": pair, "scanner": pair % 3}, ids)

@@ -41,6 +41,14 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def stroke_options(real_data, tmp_path_factory):
+    """How to read the stroke cohort. Its masks are read once, into a work folder that the tests share."""
+    work_dir = tmp_path_factory.mktemp("stroke")
+    yield ["--target", "nihss", "--maps", "NIfTI/bwsr{subject}_lesion.nii.gz", "--work-dir", work_dir]
+    shutil.rmtree(work_dir)
+
+
+@pytest.fixture(scope="session")
 def reference():
     """Read a table of R's values by name."""
     folder = Path(__file__).parent / "reference"

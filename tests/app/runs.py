@@ -17,7 +17,7 @@ from neuropvs.formats import read_map
 ANALYSES = [
     *("group", "--target", "cognition", "age", "--covariates", "sex", "--site", "site", "--folds", "3"),
     *("--analysis", "pvs", "association", "regions", "--pvs-methods", "pvsU", "pvsB", "--permutations", "300"),
-    *("--algorithms", "ols", "elasticNet", "--explain", "importance"),
+    *("--algorithms", "ols", "elasticNet", "--explain", "importance", "--repeats", "1"),
 ]
 PATIENCE = 300
 # Drawing takes longer than these small analyses, so only the tests that are about it do so.

@@ -78,7 +78,7 @@ def test_a_cluster_gives_the_local_result_even_when_a_worker_dies(simulated, uni
         assert exit_code(start([simulated, tmp_path / "calm", *options])) == 0
         assert_same_results(tmp_path / "calm", uninterrupted)
         kinds, names = map(set, zip(*(event for _, event in client.get_events("finished")), strict=True))
-        assert kinds >= {"write_pack", "fit", "batch_maxima", "fold_rmse"} and len(names) == 2
+        assert kinds >= {"write_pack", "nested_scores", "batch_maxima", "fold_rmse"} and len(names) == 2
 
         client.register_plugin(Doom("batch_maxima", tmp_path / "token"))
         assert exit_code(start([simulated, tmp_path / "stormy", *options])) == 0

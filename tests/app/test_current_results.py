@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from neuropvs.formats.provenance import survey
+from neuropvs.results import Results
 from neuropvs.simulate import simulate_cohort
 from neuropvs.workflows import demo
 from tests.builders import build, read_tsv, save_table
@@ -185,7 +186,7 @@ def test_where_holds_at_the_participant_level_and_marks_another_cohort(cohort, o
 
 def test_a_demo_replaces_only_a_demo(cohort, out, tmp_path, cli, monkeypatch):
     monkeypatch.setattr(demo, "simulate_cohort", lambda to, **_: simulate_cohort(to, 20, space="fsaverage3-prefix"))
-    monkeypatch.setattr(demo, "run_group", lambda _: [])
+    monkeypatch.setattr(demo, "analyse", lambda *_, **__: Results([]))
     assert "not from a demo" in cli("demo", out, "--overwrite", code=73)
     assert not (out / "sourcedata").exists()
     folder = tmp_path / "demo"

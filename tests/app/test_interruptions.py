@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from neuropvs.results import Results
 from neuropvs.simulate import simulate_cohort
 from neuropvs.workflows import demo
 from tests.app.runs import (
@@ -55,7 +56,7 @@ def test_killed_runs_resume_and_repeat_nothing(simulated, uninterrupted, tmp_pat
 
 @pytest.mark.parametrize("user_file", [False, True])
 def test_a_kill_while_overwriting_leaves_no_mixture(simulated, tmp_path, cli, user_file):
-    command = ["group", "--target", "age", "--pvs-methods", "pvsU", "--n-jobs", "1", "--overwrite"]
+    command = ["group", "--target", "age", "--pvs-methods", "pvsU", "--repeats", "1", "--n-jobs", "1", "--overwrite"]
     output, result = tmp_path / "out", tmp_path / "out/group/age/pvs"
     cli(simulated, tmp_path / "expected", *command)
     cli(simulated, output, *command, "--seed", "1")
@@ -81,7 +82,7 @@ def test_a_killed_participant_job_resumes(simulated, tmp_path, cli):
 
 def simulate_a_few_and_stop(kill):
     demo.simulate_cohort = lambda folder, **_: simulate_cohort(folder, 20, space="fsaverage3-prefix")
-    demo.run_group = lambda _: []
+    demo.analyse = lambda *_, **__: Results([])
     if kill:
         kill_before_naming("*/simulated/sub-*", 10)
 

@@ -7,7 +7,7 @@ from tests.app.runs import ANALYSES, assert_same_result, assert_same_results, le
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ONE_TARGET = [
-    *("group", "--covariates", "sex", "--site", "site", "--folds", "3"),
+    *("group", "--covariates", "sex", "--site", "site", "--folds", "3", "--repeats", "1"),
     *("--pvs-methods", "pvsU", "pvsB", "--permutations", "300"),
 ]
 

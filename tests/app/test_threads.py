@@ -38,6 +38,8 @@ def test_one_job_is_one_thread(simulated, tmp_path):
         "age",
         "--folds",
         "2",
+        "--repeats",
+        "1",
     ]
     command += ["--analysis", "pvs", "association", "regions", "--algorithms", "xgboost", "svrRbf", "--explain", "none"]
     environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "4")

@@ -9,8 +9,7 @@ import nibabel as nib
 import pytest
 
 from neuropvs import __version__
-from neuropvs.algorithms.comparison import ALGORITHMS
-from neuropvs.pvs.methods import METHODS
+from neuropvs.learners.registry import names_of
 from neuropvs.workflows import options
 from tests.builders import build, read_tsv
 
@@ -30,8 +29,8 @@ def test_help_loads_no_numerical_library():
 
 
 def test_the_parser_offers_every_method():
-    assert set(get_args(options.PVSMethod)) == set(METHODS)
-    assert get_args(options.Algorithm) == ALGORITHMS
+    assert set(get_args(options.PVSMethod)) == set(names_of("pvs"))
+    assert get_args(options.Algorithm) == names_of("regions")
 
 
 @pytest.mark.parametrize(

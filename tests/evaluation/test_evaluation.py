@@ -5,15 +5,30 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from neuropvs.evaluation.assessment import assess
 from neuropvs.evaluation.basis import covariate_basis
+from neuropvs.evaluation.bootstrap import Outcome, Predictions
+from neuropvs.evaluation.claims import Claims
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.folds import make_folds, site_folds, split_train_test
-from neuropvs.evaluation.held_out import assess_held_out
-from neuropvs.evaluation.performance import assess, auc
+from neuropvs.evaluation.intervals import TrainingNoise
+from neuropvs.evaluation.performance import auc
 from neuropvs.evaluation.permutations import Exchangeability
-from neuropvs.evaluation.significance import permutation_p
+from neuropvs.evaluation.significance import fixed_model_p_values, stand_in_p_values, tail_shares_of
 
 SEEDS = st.integers(0, 10**6)
+
+
+def assessed(observed, predictions, groups=None, labels=None, sites=None, **options):
+    """Fixed predictions, each of the shape (n_rows,) or (n_rows, n_models)."""
+    families = np.arange(len(observed)) if groups is None else groups
+    by_model = {name: np.atleast_2d(values.T) for name, values in predictions.items()}
+    methods = {name: Predictions(values, values) for name, values in by_model.items()}
+    return assess(Outcome(observed, observed, families, labels, sites), methods, **options)
+
+
+def has_signal_untested(performance):
+    return Claims({}, "").columns(performance)["signal"].fillna(False)
 
 
 def design(seed, n=90):
@@ -63,7 +78,7 @@ def test_adjustment_is_least_squares_despite_collinearity_and_unseen_levels():
 
 def test_metrics_match_r(reference):
     predicted, expected = reference("ols_test_predictions").iloc[:, -1], reference("ols_test_metrics").iloc[0]
-    row = assess(reference("test")["y"].to_numpy(), {"ols": predicted.to_numpy()}).performance.iloc[0]
+    row = assessed(reference("test")["y"].to_numpy(), {"ols": predicted.to_numpy()}).performance().iloc[0]
     for metric in ("r", "r2", "mae", "rmse"):
         assert row[metric] == pytest.approx(expected[metric], rel=1e-10)
         assert row[f"{metric}_low"] < row[metric] < row[f"{metric}_high"]
@@ -72,11 +87,11 @@ def test_metrics_match_r(reference):
 def test_the_bootstrap_resamples_families():
     rng = np.random.default_rng(0)
     y, noise = rng.normal(size=(2, 200))
-    alone = assess(y, {"a": y + noise, "b": y + 1.1 * noise})
-    cloned = assess(np.repeat(y, 4), {"a": np.repeat(y + noise, 4)}, groups=np.repeat(np.arange(200), 4))
-    assert cloned.performance["r_low"][0] == pytest.approx(alone.performance["r_low"][0])
-    assert alone.draws.query("method == 'a'")["r"].std() == pytest.approx(0.5 / np.sqrt(200), rel=0.25)
-    paired = alone.comparisons.query("metric == 'r'").iloc[0]
+    alone = assessed(y, {"a": y + noise, "b": y + 1.1 * noise})
+    cloned = assessed(np.repeat(y, 4), {"a": np.repeat(y + noise, 4)}, groups=np.repeat(np.arange(200), 4))
+    assert cloned.performance()["r_low"][0] == pytest.approx(alone.performance()["r_low"][0])
+    assert alone.draws().query("method == 'a'")["r"].std() == pytest.approx(0.5 / np.sqrt(200), rel=0.25)
+    paired = alone.comparisons({"a"}).query("metric == 'r'").iloc[0]
     assert 0 < paired["difference_low"] < paired["difference_high"] < 0.06
 
 
@@ -84,7 +99,7 @@ def test_several_models_give_their_median_and_none_gives_nothing():
     rng = np.random.default_rng(0)
     y = rng.normal(size=50)
     models = y[:, None] + rng.normal(size=(50, 3))
-    table = assess(y, {"some": models, "none": models[:, :0]}).performance
+    table = assessed(y, {"some": models, "none": models[:, :0]}).performance()
     assert table["r"][0] == pytest.approx(np.median([np.corrcoef(y, model)[0, 1] for model in models.T]))
     assert np.isnan(table["r"][1])
 
@@ -98,9 +113,22 @@ def test_auc_with_ties_and_weights(seed):
     )
 
 
+class PureChance:
+    """A stand-in whose statistics are noise. A longer test begins with those of a shorter one."""
+
+    def __init__(self, seed):
+        self.seed = seed
+
+    def tail_shares(self, permutations):
+        return tail_shares_of(np.random.default_rng(self.seed).random((1, 1 + permutations.count)))
+
+
 def test_stopping_early_keeps_the_error_rate():
-    rng, exchange = np.random.default_rng(0), Exchangeability(3)
-    p = [permutation_p(rng.random(), lambda orders: rng.random(len(orders)), exchange, 0) for _ in range(6000)]
+    exchange = Exchangeability(3)
+    p = [
+        stand_in_p_values({"a": [PureChance(seed)]}, np.zeros(3), exchange, count=None, seed=0)["a"].p
+        for seed in range(6000)
+    ]
     assert 0.037 < np.mean(np.less(p, 0.05)) < 0.054
 
 
@@ -108,20 +136,24 @@ def test_stopping_early_keeps_the_error_rate():
 def test_few_families_get_no_interval_and_no_easy_claim(n_families):
     rng, groups = np.random.default_rng(0), np.arange(400) % n_families
     shared = rng.normal(size=400) + 3 * groups
-    found = assess(shared + rng.normal(size=400), {"a": shared}, groups=groups)
-    assert found.performance["r_low"].isna().item() == (n_families < 10) != found.clearly_above_zero.item()
+    found = assessed(shared + rng.normal(size=400), {"a": shared}, groups=groups)
+    assert (
+        found.performance()["r_low"].isna().item()
+        == (n_families < 10)
+        != has_signal_untested(found.performance()).item()
+    )
 
 
 @pytest.mark.parametrize("cases", [1, 4, 5])
 def test_few_cases_get_no_interval_for_auc(cases):
     labels = 1.0 * (np.arange(60) < cases)
-    found = assess(labels, {"a": np.random.default_rng(0).normal(size=60)}, labels=labels).performance
+    found = assessed(labels, {"a": np.random.default_rng(0).normal(size=60)}, labels=labels).performance()
     assert found["auc_low"].isna().item() == (cases < 5) and found[["auc", "r_low"]].notna().all(axis=None)
 
 
 def test_cases_at_sites_without_controls_do_not_earn_an_interval_for_auc():
     labels, sites = 1.0 * (np.arange(60) < 21), np.arange(60) // 20
-    found = assess(labels, {"a": np.random.default_rng(0).normal(size=60)}, labels=labels, sites=sites).performance
+    found = assessed(labels, {"a": np.random.default_rng(0).normal(size=60)}, labels=labels, sites=sites).performance()
     assert found["auc"].notna().item() and found["auc_low"].isna().item()
 
 
@@ -130,24 +162,36 @@ def test_differences_are_corrected_for_the_number_of_pairs():
     corrected, uncorrected = [], []
     for _ in range(40):
         y = rng.normal(size=150)
-        found = assess(y, {str(number): y + rng.normal(size=150) for number in range(8)}, draws=200)
-        pairs = found.with_claims(found.clearly_above_zero, pd.Series(dtype=float)).comparisons.query("metric == 'r'")
+        found = assessed(y, {str(number): y + rng.normal(size=150) for number in range(8)}, n_draws=200)
+        pairs = found.comparisons(with_signal=set(found.metrics)).query("metric == 'r'")
         corrected.append(pairs["differs"].any())
         uncorrected.append((pairs["difference_low"] * pairs["difference_high"] > 0).any())
     assert sum(corrected) <= 4 and sum(uncorrected) > 12
 
 
-def test_cross_validated_intervals_allow_for_twice_the_variance():
+def test_cross_validated_intervals_of_pure_noise_allow_for_twice_the_variance():
     rng = np.random.default_rng(0)
     y, scores = rng.normal(size=(2, 400))
-    row = assess(y, {"a": scores}, cross_validated=True).performance.iloc[0]
-    assert row["r_high"] - row["r"] == pytest.approx(row["r"] - row["r_low"])
-    assert row["r_high"] - row["r"] == pytest.approx(1.96 * np.sqrt(2 / 400), rel=0.1)
+    # Each fold's scores are the mean noise of its training rows, and hold no signal.
+    in_train = np.arange(400) % 10 != np.arange(10)[:, None]
+    fold_scores = (in_train * y) @ rng.normal(size=(400, 400))
+    noise = TrainingNoise(in_train, np.tile(y, (10, 1)), {"a": fold_scores})
+    row = assessed(y, {"a": scores}, noise=noise).performance().iloc[0]
+    fixed = assessed(y, {"a": scores}).performance().iloc[0]
+    assert fixed["r_high"] - fixed["r_low"] == pytest.approx(2 * 1.96 / np.sqrt(400), rel=0.1)
+    assert row["r_high"] - row["r_low"] == pytest.approx(np.sqrt(2) * (fixed["r_high"] - fixed["r_low"]), rel=0.1)
 
 
 def test_the_held_out_test_holds_when_patients_vary_more():
     rng = np.random.default_rng(0)
     is_patient = 1.0 * (np.arange(100) < 20)
-    draws = (rng.normal(size=100) * (1 + 2 * is_patient) for _ in range(500))
-    found = [assess_held_out(is_patient, {"a": scores}, None, None, None, 20, 0).performance for scores in draws]
-    assert pd.concat(found)["signal"].mean() <= 0.08
+    centring = Adjustment(np.empty((100, 0)))
+    target = centring.residual(is_patient)
+    claims = []
+    exchange = Exchangeability(100)
+    for seed in range(500):
+        scores = centring.residual(rng.normal(size=100) * (1 + 2 * is_patient))
+        # With 100 permutations, 5 of the 101 ranks are below 0.05, so the test is as ready to claim as with 999.
+        tests = fixed_model_p_values(target, {"a": scores[None]}, centring, exchange, count=100, seed=seed)
+        claims.append(tests["a"].p < 0.05)
+    assert np.mean(claims) <= 0.08

@@ -15,8 +15,8 @@ from neuropvs import PVS, cross_validate_pvs
 from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.covariates import Adjustment, code_covariates
+from neuropvs.learners.registry import LEARNERS
 from neuropvs.pvs import auto, auto_pooling, auto_ridge, auto_splits
-from neuropvs.pvs.methods import METHODS
 from neuropvs.pvs.scores import Scorer
 from neuropvs.pvs.standardised import Standardised
 from neuropvs.runtime.threads import use_threads
@@ -215,9 +215,9 @@ def test_one_pooling_serves_several_splits_and_survives_pickling():
 
     for train in (np.arange(30), np.arange(10, 40)):
         sent = scorer_of(train, shared)
-        sent.prepare([METHODS["pvsAuto"]])
+        sent.prepare([LEARNERS["pvsAuto"].fit])
         scorers = [pickle.loads(pickle.dumps(sent)), scorer_of(train, auto_pooling.Pooling(matrix, GRID))]
-        received, fresh = (scorer.fit(y[None, None], [METHODS["pvsAuto"]])[0][0] for scorer in scorers)
+        received, fresh = (scorer.fit(y[None, None], [LEARNERS["pvsAuto"].fit])[0][0] for scorer in scorers)
         assert "large_patches" in received.prior
         np.testing.assert_allclose(received.scores, fresh.scores, atol=1e-9)
 

@@ -17,6 +17,7 @@ from neuropvs.pvs.direct import RowSolver
 from neuropvs.pvs.standardised import Standardised
 from neuropvs.runtime.threads import use_threads
 
+NINE = ["pvsU", "pvsU50", "pvsU10", "pvsU1", "pvsB", "pvsB50", "pvsB10", "pvsB1", "minP"]
 ROUTES = ["rows", "features", "iterative"]
 
 
@@ -81,7 +82,7 @@ def test_pvs_b_is_the_dense_formula_and_ridge(route, n_covariates, shape):
 def test_all_nine_scores_equal_a_plain_loop_over_folds(route, n_covariates):
     X, y, covariates = cohort(120, 230)
     covariates = covariates[:, :n_covariates]
-    result = cross_validate_pvs(X, y, covariates, solver=route, covariate_model="linear")
+    result = cross_validate_pvs(X, y, covariates, methods=NINE, solver=route, covariate_model="linear")
     table, design = result.predictions, np.column_stack([np.ones(120), covariates])
     for fold in range(1, 11):
         test = (table["fold"] == fold).to_numpy()
@@ -142,9 +143,9 @@ def test_units_do_not_matter(seed, unit, method):
 def test_a_held_out_target_does_not_reach_its_own_prediction(route, cv):
     X, y, covariates = cohort(100, 150)
     options = {"covariates": covariates, "groups": np.arange(100) // 2, "sites": np.arange(100) % 3, "cv": cv}
-    before = cross_validate_pvs(X, y, solver=route, **options).predictions.drop(columns="observed")
+    before = cross_validate_pvs(X, y, methods=NINE, solver=route, **options).predictions[NINE]
     y[17] += 1e4
-    after = cross_validate_pvs(X, y, solver=route, **options).predictions.drop(columns="observed")
+    after = cross_validate_pvs(X, y, methods=NINE, solver=route, **options).predictions[NINE]
     np.testing.assert_allclose(after.iloc[16:18], before.iloc[16:18], atol=1e-7)
     assert not np.allclose(after, before, atol=1)
 
@@ -153,7 +154,7 @@ def test_twins_do_not_leak():
     rng = np.random.default_rng(0)
     family = np.arange(400) // 2
     X, y = rng.normal(size=(200, 500))[family] + 0.05 * rng.normal(size=(400, 500)), rng.normal(size=200)[family]
-    kept, split = (cross_validate_pvs(X, y, groups=groups).performance for groups in (family, None))
+    kept, split = (cross_validate_pvs(X, y, groups=groups, methods=NINE).performance for groups in (family, None))
     assert kept["r"].abs().max() < 0.25 and not kept["signal"].any()
     assert split["r"].max() > 0.5
 
@@ -164,10 +165,10 @@ def test_sites_do_not_leak(cv):
     site = np.append(rng.integers(6, size=599), 6)
     X = rng.normal(size=(7, 300))[site] + rng.normal(size=(600, 300))
     y = 3 * rng.normal(size=7)[site] + rng.normal(size=600)
-    table = cross_validate_pvs(X, y, sites=site, cv=cv).performance
+    table = cross_validate_pvs(X, y, sites=site, cv=cv, methods=NINE).performance
     assert table["r"].abs().max() < 0.15 and not table["signal"].any()
     assert (table["n"] == 599).all()
-    assert cross_validate_pvs(X, y).performance["r"].max() > 0.7
+    assert cross_validate_pvs(X, y, methods=NINE).performance["r"].max() > 0.7
 
 
 @pytest.mark.parametrize(("n", "runs"), [(30, 200), (1000, 60)])
@@ -181,7 +182,7 @@ def test_no_signal_gives_r_near_zero_and_few_claims(n, runs):
 
 def test_weak_signal_is_found_by_permutation():
     X, y, _ = cohort(100, 10, share=0.25)
-    row = cross_validate_pvs(X, y).performance.set_index("method").loc["pvsB"]
+    row = cross_validate_pvs(X, y, methods=NINE).performance.set_index("method").loc["pvsB"]
     assert row["r"] < 5 * row["r_se"] and row["p_permutation"] < 0.05 and row["signal"]
 
 
@@ -189,9 +190,9 @@ def test_targets_and_threads_do_not_change_each_other():
     X, y, covariates = cohort(60, 17000)
     targets = pd.DataFrame({"a": y, "b": y[::-1]})
     with use_threads(2):
-        both = cross_validate_pvs(X, targets, covariates, methods=["pvsB"], solver="iterative").predictions
+        both = cross_validate_pvs(X, targets, covariates, methods=["pvsB"], solver="iterative", folds=3).predictions
     with use_threads(1):
-        alone = cross_validate_pvs(X, y, covariates, methods=["pvsB"], solver="iterative").predictions
+        alone = cross_validate_pvs(X, y, covariates, methods=["pvsB"], solver="iterative", folds=3).predictions
     np.testing.assert_allclose(both.query("target == 'a'")["pvsB"], alone["pvsB"], atol=1e-6)
 
 
@@ -199,7 +200,7 @@ def test_two_values_get_auc_against_the_labels():
     X, y, covariates = cohort(200, 30, share=0.8)
     labels = np.where(y > np.median(y), "patient", "control")
     (result,) = cross_validate_pvs(X, labels, covariates, methods=["pvsB"]).targets.values()
-    row = result.assessment.performance.iloc[0]
+    row = result.performance.iloc[0]
     assert result.target.levels == ("control", "patient")
     assert row["auc"] == pytest.approx(roc_auc_score(labels, result.standardised_scores["pvsB"]))
     assert row["auc"] > 0.75 > row["covariates_auc"]
@@ -209,7 +210,9 @@ def test_auc_across_held_out_sites_counts_pairs_within_them():
     rng, site = np.random.default_rng(0), np.arange(300) % 2
     labels = rng.random(300) < 0.1 + 0.8 * site
     X = 3 * labels[:, None] + rng.normal(size=(300, 5))
-    assert cross_validate_pvs(X, labels, sites=site, cv="site").performance["auc"].min() > 0.95
+    assert (
+        cross_validate_pvs(X, labels, sites=site, cv="site", methods=[*NINE, "pvsAuto"]).performance["auc"].min() > 0.95
+    )
 
 
 def test_sites_of_one_do_not_make_signal():
@@ -251,7 +254,8 @@ def test_scikit_learn_conventions(estimator, check):
 def test_a_strong_covariate_adds_nothing_to_r2(folds):
     rng = np.random.default_rng(0)
     X, noise, near = rng.normal(size=(60, 200)), rng.normal(size=60), rng.normal(size=60)
-    weak, strong = (cross_validate_pvs(X, noise + size * near, near, folds=folds).performance for size in (0, 100))
+    options = {"folds": folds, "methods": [*NINE, "pvsAuto"], "permutations": 0}
+    weak, strong = (cross_validate_pvs(X, noise + size * near, near, **options).performance for size in (0, 100))
     np.testing.assert_allclose(strong[["r", "r2"]], weak[["r", "r2"]], atol=1e-6)
     assert strong["r2"].max() < 0.1
 

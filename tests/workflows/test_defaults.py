@@ -9,13 +9,15 @@ import pandas as pd
 import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
-from neuropvs import anatomy, load_cohort, load_model, read_map
+from neuropvs import analyse, anatomy, load_cohort, load_model, read_map
 from neuropvs.report import write_report
 from tests.builders import build, read_tsv, save_table
 
 REGIONS = list(anatomy.REGION_NAMES[:120])
 TABLE = ["--region-table", "regions.tsv"]
 BOTH = ["--analysis", "pvs", "regions", "--pvs-methods", "pvsB", "--algorithms", "elasticNet", "--explain", "none"]
+BOTH += ["--folds", 5]
+PVS_B = ["--pvs-methods", "pvsB"]
 MODELS = {"pvs": "pvsB", "regions": "elasticNet"}
 
 
@@ -37,12 +39,17 @@ def group(cli, folder, *options, target="y", out="out", **keywords):
     return cli(folder / "in", folder / out, "group", *TABLE, "--target", target, *options, **keywords)
 
 
+def scored(folder, model, **options):
+    """In memory, since writing three files for each person takes longer than the analysis."""
+    return analyse(folder, level="participant", region_table="regions.tsv", model=model, **options).participants.scores
+
+
 @pytest.mark.parametrize("column", ["site", "SITE_ID", "site_id_l", "Imaging centre"])
 def test_a_site_column_is_used_unasked(tmp_path, cli, column):
     study(tmp_path / "in", 100, site_column=column)
-    assert f"Sites come from the column {column}" in group(cli, tmp_path)
-    group(cli, tmp_path, "--site", column, out="named")
-    assert "Sites come from" not in group(cli, tmp_path, "--site", "none", out="declined")
+    assert f"Sites come from the column {column}" in group(cli, tmp_path, *PVS_B)
+    group(cli, tmp_path, *PVS_B, "--site", column, out="named")
+    assert "Sites come from" not in group(cli, tmp_path, *PVS_B, "--site", "none", out="declined")
     unasked, named, declined = (
         read_tsv(tmp_path / out / "group/y/pvs/performance.tsv") for out in ("out", "named", "declined")
     )
@@ -74,9 +81,9 @@ def test_auc_counts_pairs_within_sites(tmp_path, cli):
     model = shutil.copy(tmp_path / "out/group/dx/pvs/model-pvsB.npz", tmp_path)
     (tmp_path / "included.tsv").write_text("participant_id\n")  # Any scores will do to check the arithmetic.
     group(cli, tmp_path, "--model", model, target="dx")
-    for analysis, stem in {"pvs": "standardised_scores", "regions": "predictions", "validation": "predictions"}.items():
+    for analysis in ("pvs", "regions", "validation"):
         result, method = tmp_path / "out/group/dx" / analysis, MODELS.get(analysis, "pvsB")
-        rows = read_tsv(result / f"{stem}.tsv").join(table[["dx", "site"]], on="participant_id")
+        rows = read_tsv(result / "standardised_scores.tsv").join(table[["dx", "site"]], on="participant_id")
         sites = [site for _, site in rows.groupby("site") if site["dx"].nunique() == 2]
         pairs = [site["dx"].value_counts().prod() for site in sites]
         expected = np.average([roc_auc_score(site["dx"], site[method]) for site in sites], weights=pairs)
@@ -99,31 +106,26 @@ def test_errors_at_a_held_out_site_are_those_of_a_model_that_never_saw_it(tmp_pa
     assert row["mae"] > row["mae_within_site"]
 
     new = rows["site"] == rows["site"][0]
-    model = result / f"model-{method}.npz"
-    if analysis == "pvs":
-        others = table.index[table["site"] != rows["site"][0]]
-        group(cli, tmp_path, "--pvs-methods", "pvsB", "--participant-label", *others, out="others")
-        model = tmp_path / "others/group/y/pvs/model-pvsB.npz"
-    cli(tmp_path / "in", tmp_path / "scores", "participant", *TABLE, "--model", model)
-    scores = read_tsv(tmp_path / "scores/scores.tsv").set_index("participant_id")["adjusted_score"]
+    others = table.index[table["site"] != rows["site"][0]]
+    group(cli, tmp_path, *BOTH, "--participant-label", *others, out="others")
+    model = tmp_path / "others/group/y" / analysis / f"model-{method}.npz"
+    scores = scored(tmp_path / "in", model).set_index("participant_id")["adjusted_score"]
     np.testing.assert_allclose(errors[new], rows["y"][new] - scores[rows["participant_id"][new]].to_numpy(), atol=1e-3)
 
 
-@pytest.mark.parametrize("analysis", MODELS)
 @pytest.mark.parametrize(
     "options", [[], ["--covariates", "age"], ["--covariates", "age", "--global-measure", "remove"]]
 )
-def test_new_people_have_a_z_of_unit_spread_and_even_percentiles(tmp_path, cli, analysis, options):
+def test_new_people_have_a_z_of_unit_spread_and_even_percentiles(tmp_path, cli, options):
     study(tmp_path / "in", 400, n_sites=1, shift=0)
     new = study(tmp_path / "new", 800, seed=1, n_sites=1, shift=0)
     group(cli, tmp_path, *BOTH, *options)
-    model = tmp_path / "out/group/y" / analysis / f"model-{MODELS[analysis]}.npz"
-    cli(tmp_path / "new", tmp_path / "scores", "participant", *TABLE, "--model", model)
-    scores = read_tsv(tmp_path / "scores/scores.tsv")
-    assert scores["z"].std() == pytest.approx(1, abs=0.13) and abs(scores["z"].mean()) < 0.25
-    assert scores["percentile"].between(10, 90).mean() == pytest.approx(0.8, abs=0.08)
-    curve = (new.set_index("participant_id")["age"][scores["participant_id"]].to_numpy() - 40) ** 2
-    assert (abs(np.corrcoef(curve, scores["z"])[0, 1]) < 0.15) == bool(options)
+    for analysis, method in MODELS.items():
+        scores = scored(tmp_path / "new", tmp_path / "out/group/y" / analysis / f"model-{method}.npz")
+        assert scores["z"].std() == pytest.approx(1, abs=0.13) and abs(scores["z"].mean()) < 0.25
+        assert scores["percentile"].between(10, 90).mean() == pytest.approx(0.8, abs=0.08)
+        curve = (new.set_index("participant_id")["age"][scores["participant_id"]].to_numpy() - 40) ** 2
+        assert (abs(np.corrcoef(curve, scores["z"])[0, 1]) < 0.15) == bool(options)
 
 
 def test_an_unknown_site_widens_the_reference_and_other_covariates_still_apply(tmp_path, cli):
@@ -132,8 +134,7 @@ def test_an_unknown_site_widens_the_reference_and_other_covariates_still_apply(t
     save_table(new.drop(columns="site"), tmp_path / "new/regions.tsv")
     group(cli, tmp_path, "--covariates", "age", "--pvs-methods", "pvsB")
     model = tmp_path / "out/group/y/pvs/model-pvsB.npz"
-    cli(tmp_path / "new", tmp_path / "scores", "participant", *TABLE, "--model", model)
-    scores = read_tsv(tmp_path / "scores/scores.tsv")
+    scores = scored(tmp_path / "new", model)
     assert set(scores["adjustment"]) == {"covariates, with a new site"}
     assert scores["z"].std() == pytest.approx(1, abs=0.2)
     assert scores["adjusted_score"].std() > 1.3 * load_model(model).held_out_sd
@@ -214,7 +215,7 @@ def test_the_log_the_methods_and_shared_files_say_what_was_fitted(tmp_path, cli)
 
 def test_a_result_of_other_methods_is_not_described_as_one_of_these(tmp_path, cli, caplog):
     study(tmp_path / "in", 40)
-    group(cli, tmp_path, "--analysis", "pvs", "association")
+    group(cli, tmp_path, "--analysis", "pvs", "association", *PVS_B)
     path = tmp_path / "out/group/y/association/run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1, "version": "0.2.0"}))
     assert "Smith procedure" not in write_report(tmp_path / "out").read_text()
@@ -227,7 +228,19 @@ def test_selection_marks_no_region_in_noise_and_keeps_the_papers_p(tmp_path, cli
         table.assign(y=np.random.default_rng(5).normal(size=200)).drop(columns=REGIONS[60:]),
         tmp_path / "in/regions.tsv",
     )
-    group(cli, tmp_path, "--analysis", "regions", "--algorithms", "ols", "elasticNet", "--explain", "selection")
+    group(
+        cli,
+        tmp_path,
+        "--analysis",
+        "regions",
+        "--algorithms",
+        "ols",
+        "elasticNet",
+        "--explain",
+        "selection",
+        "--folds",
+        3,
+    )
     selection = read_tsv(tmp_path / "out/group/y/regions/selection.tsv")
     assert not selection["selected"].any() and (selection["p_uncorrected"] < 0.05).sum() > 3
 
@@ -248,18 +261,13 @@ def test_a_stored_model_of_masks_coded_255_scores_as_it_did(tmp_path, cli, optio
     )
 
 
-def scored(cli, folder, model, *options, out="scores"):
-    cli(folder, folder.parent / out, "participant", *TABLE, "--model", model, *options)
-    return read_tsv(folder.parent / out / "scores.tsv")
-
-
 def test_numbered_sites_are_the_models_only_when_the_user_says_so(tmp_path, cli):
     table = study(tmp_path / "in", 400)
     save_table(table.assign(site=table.index % 4), tmp_path / "in/regions.tsv")
     assert "age by site" in group(cli, tmp_path, "--covariates", "age", "--pvs-methods", "pvsB")
     model = tmp_path / "out/group/y/pvs/model-pvsB.npz"
-    assert set(scored(cli, tmp_path / "in", model)["adjustment"]) == {"covariates, with a new site"}
-    known = scored(cli, tmp_path / "in", model, "--site", "site", out="known").merge(table)
+    assert set(scored(tmp_path / "in", model)["adjustment"]) == {"covariates, with a new site"}
+    known = scored(tmp_path / "in", model, site="site").merge(table)
     assert set(known["adjustment"]) == {"covariates"}
     for _, site in known.groupby("site"):
         assert np.polyfit(site["age"], site["adjusted_score"], 1) == pytest.approx([0, known["score"].mean()], abs=1e-4)
@@ -269,7 +277,7 @@ def test_a_global_measure_over_other_regions_or_units_is_not_used(tmp_path, cli)
     table = study(tmp_path / "in", 100)
     group(cli, tmp_path, "--global-measure", "remove", "--pvs-methods", "pvsB")
     save_table(table.assign(**{"Left-Hippocampus": 4000 + 400 * table["y"]}), tmp_path / "in/regions.tsv")
-    scores = scored(cli, tmp_path / "in", tmp_path / "out/group/y/pvs/model-pvsB.npz")
+    scores = scored(tmp_path / "in", tmp_path / "out/group/y/pvs/model-pvsB.npz")
     assert scores["adjustment"].str.startswith("none").all() and scores["z"].abs().max() < 6
     assert "different units" in group(cli, tmp_path, "--global-measure", "remove", out="mixed", code=65)
 
@@ -297,4 +305,4 @@ def test_a_model_from_summaries_allows_for_the_spread_that_covariates_add(tmp_pa
     group(cli, tmp_path, "--covariates", "age", "--share", "--analysis", "association", "--permutations", 0)
     shared = tmp_path / "out/group/y/association"
     cli("fit-summary", tmp_path / "fit", "--summary", shared / "summary.npz", "--reference", shared / "reference.npz")
-    assert scored(cli, tmp_path / "new", tmp_path / "fit/model-pvsB.npz")["z"].std() == pytest.approx(1, abs=0.12)
+    assert scored(tmp_path / "new", tmp_path / "fit/model-pvsB.npz")["z"].std() == pytest.approx(1, abs=0.12)

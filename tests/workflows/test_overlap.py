@@ -10,7 +10,7 @@ from benchmarks.harness import map_data
 from neuropvs import anatomy, load_model
 from neuropvs.cli import run
 from neuropvs.errors import DataError
-from tests.builders import read_tsv, save_table
+from tests.builders import read_tsv, save_table, split_as_if_large
 
 REGIONS = list(anatomy.REGION_NAMES[:148])
 
@@ -27,9 +27,9 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("overlap")
     save_table(people(300)[:200], folder / "in/regions.tsv")
     options = ["--analysis", "pvs", "regions", "--algorithms", "ols", "--explain", "none", "--skip-report"]
-    assert (
-        run([folder / "in", folder / "out", "group", "--region-table", "regions.tsv", "--target", "y", *options]) == 0
-    )
+    options += ["--pvs-methods", "pvsB", "--region-table", "regions.tsv", "--target", "y"]
+    with split_as_if_large():
+        assert run([folder / "in", folder / "out", "group", *options]) == 0
     return folder / "out/group/y"
 
 
@@ -60,6 +60,14 @@ def test_relatives_are_left_out_and_a_regional_models_test_part_is_not(trained, 
     assert validate(cli, tmp_path, people(300)[:200], trained / "regions/model-ols.npz") == tested
 
 
+def test_everyone_trained_a_regional_model_that_was_cross_validated(tmp_path, cli):
+    save_table(people(300)[:200], tmp_path / "first/regions.tsv")
+    options = ["--target", "y", "--analysis", "regions", "--algorithms", "ols", "--explain", "none", "--folds", 2]
+    cli(tmp_path / "first", tmp_path / "trained", "group", "--region-table", "regions.tsv", *options)
+    model = tmp_path / "trained/group/y/regions/model-ols.npz"
+    assert validate(cli, tmp_path, people(300), model) == set(people(300)["participant_id"][200:])
+
+
 def test_other_people_with_the_same_ids_are_all_scored(trained, tmp_path, cli):
     others = people(300)[200:].assign(participant_id=[f"sub-{number}" for number in range(100)])
     assert len(validate(cli, tmp_path, others, trained / "pvs/model-pvsB.npz")) == 100
@@ -71,7 +79,17 @@ def test_two_studies_that_number_their_groups_alike_share_nobody(tmp_path, cli, 
     for table in (first, second):
         table[REGIONS] -= 3.0 * is_patient[:, None]
     save_table(first, tmp_path / "first/regions.tsv")
-    cli(tmp_path / "first", tmp_path / "trained", "group", "--region-table", "regions.tsv", "--target", "y")
+    cli(
+        tmp_path / "first",
+        tmp_path / "trained",
+        "group",
+        "--region-table",
+        "regions.tsv",
+        "--target",
+        "y",
+        "--pvs-methods",
+        "pvsB",
+    )
     assert len(validate(cli, tmp_path, second, tmp_path / "trained/group/y/pvs/model-pvsB.npz")) == 80
 
 

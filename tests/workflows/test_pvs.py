@@ -13,6 +13,7 @@ from neuropvs.evaluation.basis import covariate_basis
 from neuropvs.simulate import simulate_cohort
 from tests.builders import build, read_tsv, save_table
 
+ONE_SCORE = ["--pvs-methods", "pvsB", "--folds", 2, "--permutations", 0]
 NINE = ["pvsU", "pvsU50", "pvsU10", "pvsU1", "pvsB", "pvsB50", "pvsB10", "pvsB1", "minP"]
 
 
@@ -22,10 +23,10 @@ def test_the_command_line_equals_python(simulated, tmp_path, cli):
     result, cohort = tmp_path / "group/cognition/pvs", load_cohort(simulated)
     table = cohort.table
     expected = cross_validate_pvs(
-        cohort.data, table["cognition"], table[["age", "sex"]], table["family_id"], sites=table["site"]
+        cohort.data, table["cognition"], table[["age", "sex"]], table["family_id"], methods=NINE, sites=table["site"]
     )
     predictions = read_tsv(result / "predictions.tsv")
-    assert list(predictions) == ["participant_id", "fold", "observed", *NINE]
+    assert list(predictions) == ["participant_id", "fold", "observed", *NINE, "raw", "scored"]
     pd.testing.assert_frame_equal(
         predictions, expected.predictions.reset_index(drop=True), check_dtype=False, atol=1e-6
     )
@@ -62,7 +63,7 @@ def test_the_command_line_equals_python(simulated, tmp_path, cli):
 def test_a_left_effect_comes_back_on_the_left(tmp_path, cli, workbench, space, told):
     shape = {"effects": "localised", "hemisphere": "L", "space": space}
     simulate_cohort(tmp_path / "in", 200, signal_fraction=0.9, sparsity=0.01, **shape)
-    cli(tmp_path / "in", tmp_path / "out", "group", "--target", "cognition", "--site", "site", "--pvs-methods", "pvsB")
+    cli(tmp_path / "in", tmp_path / "out", "group", "--target", "cognition", "--site", "site", *ONE_SCORE)
     files = sorted(
         path for path in (tmp_path / "out/group/cognition/pvs").glob("*stat-weight*") if path.suffix != ".json"
     )
@@ -109,7 +110,20 @@ def test_each_target_keeps_its_own_participants(tmp_path, cli):
 
 
 def test_leave_site_out_and_the_learning_curve(simulated, tmp_path, cli):
-    cli(simulated, tmp_path, "group", "--target", "cognition", "--site", "site", "--cv", "site", "--learning-curve")
+    cli(
+        simulated,
+        tmp_path,
+        "group",
+        "--target",
+        "cognition",
+        "--site",
+        "site",
+        "--cv",
+        "site",
+        "--learning-curve",
+        "--pvs-methods",
+        "pvsB",
+    )
     result = tmp_path / "group/cognition/pvs"
     predictions = read_tsv(result / "predictions.tsv").assign(site=read_tsv(result / "included.tsv")["site"])
     assert (predictions.groupby("site")["fold"].nunique() == 1).all() and predictions["fold"].nunique() == 4
@@ -119,8 +133,8 @@ def test_leave_site_out_and_the_learning_curve(simulated, tmp_path, cli):
     assert curve.iloc[-1] > curve.iloc[0]
 
 
-def test_the_stroke_cohort_at_full_resolution(real_data, tmp_path, cli):
-    options = ["--target", "nihss", "--maps", "NIfTI/bwsr{subject}_lesion.nii.gz", "--pvs-methods", "pvsU", "pvsB"]
+def test_the_stroke_cohort_at_full_resolution(real_data, stroke_options, tmp_path, cli):
+    options = [*stroke_options, "--pvs-methods", "pvsU", "pvsB"]
     assert "184 no table row" in cli(real_data / "soop_lesions", tmp_path, "group", *options)
     performance = read_tsv(tmp_path / "group/nihss/pvs/performance.tsv").set_index("method")
     assert (performance["n"] == 944).all() and performance["signal"].all()

@@ -8,12 +8,16 @@ import pytest
 from scipy.stats import spearmanr
 
 from neuropvs import BrainMap, GFactor, anatomy, load_cohort, read_map, write_map
-from neuropvs.algorithms.comparison import ALGORITHMS, INTERACTIVE
 from neuropvs.errors import DataError, UsageError
 from neuropvs.simulate import simulate_cohort
 from tests.builders import read_tsv, save_table
 
 FACTOR_MODEL = Path(__file__).parents[2] / "examples" / "g_factor_model.toml"
+INTERACTIVE = ("randomForest", "xgboost", "svrPoly", "svrRbf")
+ALGORITHMS = (
+    *("univariateFdr", "univariateBonferroni", "ols", "elasticNet"),
+    *("randomForest", "xgboost", "svrLinear", "svrPoly", "svrRbf"),
+)
 QUICK = ["--analysis", "regions", "--explain", "none", "--algorithms", "univariateFdr", "ols", "elasticNet"]
 
 
@@ -53,7 +57,9 @@ def test_a_planted_interaction_is_found_and_explained(tmp_path, cli):
     region_table(tmp_path / "in", 500, regions, lambda X, e: X[:, 0] * X[:, 6] + X[:, 2] - 0.3 * X[:, 3] + 0.5 * e)
     outside = anatomy.bundled_atlas(anatomy.standard_space("fsLR91k")).paint(np.arange(1.0, 168))
     write_map(outside, tmp_path / "outside.dscalar.nii")
-    result = analyse(cli, tmp_path, "--analysis", "regions", "--compare-map", tmp_path / "outside.dscalar.nii")
+    result = analyse(
+        cli, tmp_path, "--analysis", "regions", "--folds", 2, "--compare-map", tmp_path / "outside.dscalar.nii"
+    )
     r2 = read_tsv(result / "performance.tsv").set_index("method")["r2"]
     assert tuple(r2.index) == ALGORITHMS and r2[list(INTERACTIVE)].min() > r2.drop(list(INTERACTIVE)).max() + 0.1
     for _, own in read_tsv(result / "interactions.tsv").groupby("method"):
@@ -79,7 +85,7 @@ def test_a_planted_interaction_is_found_and_explained(tmp_path, cli):
 def test_no_signal_is_claimed_without_one(tmp_path, cli):
     region_table(tmp_path / "in", 60, anatomy.REGION_NAMES[:12], lambda X, e: e)
     performance = read_tsv(
-        analyse(cli, tmp_path, "--analysis", "regions", "--explain", "importance") / "performance.tsv"
+        analyse(cli, tmp_path, "--analysis", "regions", "--explain", "importance", "--folds", 3) / "performance.tsv"
     )
     assert not performance["signal"].any() and performance["n_models"][0] == 0
     assert not read_tsv(tmp_path / "out/group/y/regions/comparisons.tsv")["differs"].any()
@@ -92,6 +98,7 @@ def test_a_forest_cannot_read_a_covariate_back_from_lesion_regions(tmp_path, cli
     table.iloc[:, 1:31] = rng.random((400, 30)) * (rng.random((400, 30)) < 0.2)
     save_table(table, tmp_path / "in/regions.tsv")
     options = ["--analysis", "regions", "--algorithms", "randomForest", "--explain", "none", "--covariates", "age"]
+    options += ["--folds", 2]
     assert read_tsv(analyse(cli, tmp_path, *options) / "performance.tsv")["r"][0] < 0.2
 
 
@@ -127,21 +134,43 @@ def test_a_planted_region_lands_on_its_own_vertices(tmp_path, cli, simulated):
 def test_the_test_set_teaches_nothing(tmp_path, cli):
     columns = {"site": np.arange(200) % 3, "family_id": np.arange(200) // 2, "age": np.arange(200) % 17}
     table = region_table(tmp_path / "in", 200, anatomy.REGION_NAMES[:9], lambda X, e: X[:, 0] + e, **columns)
-    options = [*QUICK, "--covariates", "age", "--site", "site"]
-    before = read_tsv(analyse(cli, tmp_path, *options) / "predictions.tsv")
+    options = [*QUICK, "--covariates", "age", "--site", "site", "--folds", 4]
+    before = read_tsv(analyse(cli, tmp_path, *options) / "predictions.tsv").query("fold == 1").reset_index()
     held_out = table["id"].isin(before["participant_id"])
     assert not set(table["family_id"][held_out]) & set(table["family_id"][~held_out])
     table.loc[held_out, "y"] *= -5
     table.loc[table["id"] == before["participant_id"][0], anatomy.REGION_NAMES[0]] = 1e6
     save_table(table, tmp_path / "in/regions.tsv")
     after = read_tsv(analyse(cli, tmp_path, *options, out="after") / "predictions.tsv")
+    after = after.query("fold == 1").reset_index()
     np.testing.assert_allclose(after[["ols", "elasticNet"]][1:], before[["ols", "elasticNet"]][1:], atol=1e-6)
     assert abs(after["ols"][0]) < 10
 
-    by_site = read_tsv(analyse(cli, tmp_path, *options, "--cv", "site", out="sites") / "included.tsv")
-    assert (by_site.groupby("site")["part"].nunique() == 1).all() and (
-        by_site.groupby("family")["part"].nunique() == 1
-    ).all()
+
+def test_a_held_out_site_and_its_relatives_teach_nothing(tmp_path, cli):
+    columns = {"site": np.arange(200) % 5, "family_id": np.arange(200) // 2}
+    table = region_table(tmp_path / "in", 200, anatomy.REGION_NAMES[:9], lambda X, e: X[:, 0] + e, **columns)
+    options = [*QUICK, "--site", "site", "--cv", "site", "--folds", 3]
+    before = read_tsv(analyse(cli, tmp_path, *options) / "predictions.tsv")
+    sites = table.set_index("id")["site"][before["participant_id"]].to_numpy()
+    assert len(before) == 200 and (before.groupby(sites)["fold"].nunique() == 1).all()
+    assert before["fold"].nunique() == 5
+
+    table.loc[table["family_id"].isin(table["family_id"][table["site"] == 0]), "y"] *= -5
+    save_table(table, tmp_path / "in/regions.tsv")
+    after = read_tsv(analyse(cli, tmp_path, *options, out="after") / "predictions.tsv")
+    changes = (after[["ols", "elasticNet"]] - before[["ols", "elasticNet"]]).abs()
+    assert changes[sites == 0].max(axis=None) < 1e-6 and changes[sites != 0].max(axis=None) > 0.5
+
+
+def test_a_large_cohort_is_split_once_by_whole_sites_and_families(tmp_path, cli):
+    columns = {"site": np.arange(2400) // 300, "family_id": np.append(np.arange(2380), np.arange(20) * 100)}
+    region_table(tmp_path / "in", 2400, anatomy.REGION_NAMES[:4], lambda X, e: X[:, 0] + e, **columns)
+    options = ["--analysis", "regions", "--explain", "none", "--algorithms", "ols", "--site", "site", "--cv", "site"]
+    included = read_tsv(analyse(cli, tmp_path, *options) / "included.tsv")
+    assert set(included["part"]) == {"train", "test"}
+    assert (included.groupby("site")["part"].nunique() == 1).all()
+    assert (included.groupby("family")["part"].nunique() == 1).all()
 
 
 def test_the_papers_protocol(tmp_path, cli):
@@ -160,15 +189,15 @@ def test_the_papers_protocol(tmp_path, cli):
 
 def test_g_is_fitted_on_training_rows(tmp_path, cli, simulated):
     options = ["--target", "g", "--factor-model", FACTOR_MODEL, "--pvs-methods", "pvsB", *QUICK, "--analysis", "pvs"]
-    cli(simulated, tmp_path, "group", *options, "--site", "none")
+    cli(simulated, tmp_path, "group", *options, "--site", "none", "--folds", 4)
     tests = read_tsv(simulated / "phenotype/battery.tsv").set_index("participant_id")
     specific = {
         "language": ["picvocab", "reading", "listsort", "matrix"],
         "flexibility": ["flanker", "cardsort", "pattern"],
         "memory": ["picseq", "ravlt"],
     }
-    for analysis, fold in (("pvs", 3), ("regions", "test")):
-        held_out = read_tsv(tmp_path / "group/g" / analysis / "predictions.tsv").query(f"fold == {fold!r}")
+    for analysis in ("pvs", "regions"):
+        held_out = read_tsv(tmp_path / "group/g" / analysis / "predictions.tsv").query("fold == 3")
         model = GFactor(specific).fit(tests.drop(held_out["participant_id"]))
         np.testing.assert_allclose(
             held_out["observed"], model.transform(tests.loc[held_out["participant_id"]])["g"], atol=1e-3
@@ -213,6 +242,7 @@ def test_the_participant_level_equals_workbench(tmp_path, cli, workbench):
 
 def test_age_from_fcon1000(real_data, tmp_path, cli):
     options = ["--region-table", "fcon1000.csv", "--target", "age", *QUICK, "--analysis", "pvs", "--site", "none"]
+    options += ["--pvs-methods", "pvsB", "pvsAuto", "--folds", 5]
     assert "1 duplicate" in cli(real_data / "fcon1000", tmp_path, "group", *options)
     assert 0.75 < read_tsv(tmp_path / "group/age/regions/performance.tsv").set_index("method")["r"]["elasticNet"] < 0.9
     assert (
@@ -221,24 +251,15 @@ def test_age_from_fcon1000(real_data, tmp_path, cli):
     assert len(read_tsv(tmp_path / "group/age/pvs/weights.tsv")) == 167
 
 
-def test_nihss_from_the_stroke_regions(real_data, tmp_path, cli):
-    cli(
-        real_data / "soop_lesions",
-        tmp_path,
-        "group",
-        "--maps",
-        "NIfTI/bwsr{subject}_lesion.nii.gz",
-        "--target",
-        "nihss",
-        *QUICK,
-    )
+def test_nihss_from_the_stroke_regions(real_data, stroke_options, tmp_path, cli):
+    cli(real_data / "soop_lesions", tmp_path, "group", *stroke_options, *QUICK, "--folds", 4)
     assert 0.4 < read_tsv(tmp_path / "group/nihss/regions/performance.tsv").set_index("method")["r"]["elasticNet"] < 0.6
 
 
 def test_the_aomic_tables_as_they_are(real_data, tmp_path, cli):
     folder = real_data / "aomic_piop2/derivatives/fs_stats"
     tables = sorted(folder.glob("*measure-volume*"))
-    cli(folder, tmp_path / "out", "group", "--region-table", *tables, "--target", "sex", *QUICK)
+    cli(folder, tmp_path / "out", "group", "--region-table", *tables, "--target", "sex", *QUICK, "--folds", 3)
     assert read_tsv(tmp_path / "out/group/sex/regions/performance.tsv").set_index("method")["auc"]["elasticNet"] > 0.75
     assert read_tsv(tmp_path / "out/group/sex/regions/coverage.tsv")["analysed"].sum() == 167
     mixed = [*tables, *folder.glob("*thickness_hemi-lh*")]

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from scipy.stats import percentileofscore
 
-from neuropvs import PVS, BrainMap, anatomy, load_cohort, load_model, read_map, write_map
+from neuropvs import PVS, BrainMap, analyse, anatomy, load_cohort, load_model, read_map, write_map
 from neuropvs.cli import run
 from neuropvs.evaluation.basis import covariate_basis
 from neuropvs.simulate import simulate_cohort
-from tests.builders import read_tsv, save_table
+from tests.builders import read_tsv, save_table, split_as_if_large
 
 STORED = Path(__file__).parents[1] / "stored" / "version-1"
 
@@ -28,38 +28,13 @@ def study(tmp_path_factory):
     for path in sorted(large.glob("sub-*"))[400:]:
         path.rename(folder / "small" / path.name)
     shutil.copy(large / "participants.tsv", folder / "small")
-    options = [
-        "--target",
-        "cognition",
-        "--share",
-        "--permutations",
-        "0",
-        "--analysis",
-        "pvs",
-        "regions",
-        "--explain",
-        "none",
-    ]
-    options += ["--algorithms", "ols", "elasticNet", "svrLinear", "--skip-report"]
-    assert run([large, folder / "out", "group", *options]) == 0
-    assert (
-        run(
-            [
-                large,
-                folder / "adjusted",
-                "group",
-                "--target",
-                "cognition",
-                "--covariates",
-                "age",
-                "sex",
-                "--pvs-methods",
-                "pvsB",
-                "--skip-report",
-            ]
-        )
-        == 0
-    )
+    common = ["group", "--target", "cognition", "--permutations", "0", "--work-dir", folder / "work", "--skip-report"]
+    scores = ["--pvs-methods", "pvsB", "pvsU10", "--share"]
+    regions = ["--algorithms", "ols", "elasticNet", "svrLinear", "--explain", "none", "--folds", "3"]
+    with split_as_if_large():
+        assert run([large, folder / "out", *common, "--analysis", "regions", *regions]) == 0
+    assert run([large, folder / "out", *common, *scores]) == 0
+    assert run([large, folder / "adjusted", *common, "--covariates", "age", "sex", "--pvs-methods", "pvsB"]) == 0
     return folder
 
 
@@ -88,9 +63,11 @@ def test_a_saved_model_gives_the_predictions_of_memory(study, tmp_path, cli, nam
 
 
 @pytest.mark.parametrize("name", ["ols", "elasticNet", "svrLinear"])
-def test_regional_models_give_their_test_predictions(study, tmp_path, cli, name):
+def test_regional_models_give_their_test_predictions(study, name):
     expected = read_tsv(model_in(study, "regions/predictions.tsv")).set_index("participant_id")[name]
-    scores = score(cli, study / "large", tmp_path, model_in(study, f"regions/model-{name}.npz"))
+    model = model_in(study, f"regions/model-{name}.npz")
+    scores = analyse(study / "large", level="participant", model=model, participant_label=list(expected.index))
+    scores = scores.participants.scores.set_index("participant_id")
     np.testing.assert_allclose(scores["score"][expected.index], expected, atol=1e-4)
 
 
@@ -165,7 +142,7 @@ def test_what_a_model_refuses(study, tmp_path, cli):
     assert "not in the model's space" in refusal(simulate_cohort(tmp_path / "volumes", 10, "nifti"))
 
     arrays = dict(np.load(model_in(study)))
-    np.savez(tmp_path / "newer.npz", **arrays | {"format_version": 3})
+    np.savez(tmp_path / "newer.npz", **arrays | {"format_version": 4})
     np.savez(tmp_path / "short.npz", **arrays | {"weights": arrays["weights"][1:]})
     (tmp_path / "cut.npz").write_bytes(model_in(study).read_bytes()[:-500])
     for name, words in {"newer": "Upgrade", "short": "damaged", "cut": "damaged"}.items():
@@ -229,19 +206,9 @@ def test_smoothing_and_the_mask_travel_with_the_model(tmp_path, cli):
     space = anatomy.standard_space("MNI152-4mm")
     (mask,) = write_map(BrainMap(np.arange(space.size) % 7 > 2, space), tmp_path / "mask.nii.gz")
     options = ["--mask", mask, "--pvs-methods", "pvsU", "--algorithms", "ols", "--explain", "none", "--site", "none"]
-    cli(
-        folder,
-        tmp_path / "out",
-        "group",
-        "--target",
-        "cognition",
-        "--smooth",
-        8,
-        "--analysis",
-        "pvs",
-        "regions",
-        *options,
-    )
+    options += ["--target", "cognition", "--smooth", 8, "--analysis", "pvs", "regions"]
+    with split_as_if_large():
+        cli(folder, tmp_path / "out", "group", *options)
     cohort, results = load_cohort(folder, smooth=8, mask=mask), tmp_path / "out/group/cognition"
     expected = PVS("univariate").fit(cohort.data, cohort.table["cognition"]).predict(cohort.data)
     for path in list(folder.glob("sub-*/func/*.nii.gz")):
