@@ -1,0 +1,154 @@
+"""baselines.tsv against scikit-learn in the same folds, and the tables of accuracy against the saved predictions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score, root_mean_squared_error
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+from neuropvs import analyse
+from neuropvs.evaluation.basis import covariate_basis
+from tests.builders import read_tsv, regional_cohort
+
+OLS = {"analysis": "regions", "algorithms": "ols", "explain": "none"}
+
+
+def saved_tables(folder, regions, table, **options):
+    analyse(regions, phenotype=table, output=folder, target="y", folds=4, skip_report=True, **options)
+    return {path.stem: read_tsv(path) for path in folder.glob("group/y/*/*.tsv")}
+
+
+def cohort(is_binary=False):
+    regions, table = regional_cohort(160)
+    table["y"] += 2 * regions.mean(axis=1) + table["scanner"]
+    if is_binary:
+        table["y"] = 1 * (table["y"] > table["y"].median())
+    return regions, table
+
+
+def auc_within(sites, labels, scores):
+    areas = [roc_auc_score(labels[sites == site], scores[sites == site]) for site in np.unique(sites)]
+    pairs = [np.bincount(labels[sites == site]).prod() for site in np.unique(sites)]
+    return np.average(areas, weights=pairs)
+
+
+@pytest.mark.parametrize("is_binary", [False, True], ids=["continuous", "binary"])
+@pytest.mark.parametrize("global_measure", ["keep", "remove"])
+def test_each_model_is_scikit_learns_in_the_same_folds(tmp_path, global_measure, is_binary):
+    regions, table = cohort(is_binary)
+    design = {"covariates": "age", "site": "scanner", "family": "pair", "covariate_model": "linear"}
+    tables = saved_tables(tmp_path, regions, table, global_measure=global_measure, **design, **OLS)
+    folds = PredefinedSplit(tables["predictions"]["fold"])
+    y = table["y"].to_numpy()
+
+    covariates = np.column_stack([table["age"], pd.get_dummies(table["scanner"], drop_first=True)])
+    mean_of_regions = regions.mean(axis=1).to_numpy()
+    if global_measure == "remove":
+        with_global = np.column_stack([covariates, mean_of_regions])
+    else:
+        curve = covariate_basis(mean_of_regions, len(y), groups=table["pair"]).matrix.columns
+        with_global = np.column_stack([covariates, curve])
+    expected = {
+        "mean": cross_val_predict(DummyRegressor(), covariates, y, cv=folds),
+        "covariates": cross_val_predict(LinearRegression(), covariates, y, cv=folds),
+        "global": cross_val_predict(LinearRegression(), with_global, y, cv=folds),
+        # OLS on what the covariates leave is OLS on both at once. The regions hold their own mean.
+        "brain": cross_val_predict(LinearRegression(), np.column_stack([covariates, regions]), y, cv=folds),
+    }
+
+    baselines = tables["baselines"].set_index("model")
+    assert baselines.index.tolist() == ["covariates", "global", "brain"]
+    simpler_r2 = r2_score(y, expected["mean"])
+    for model, row in baselines.iterrows():
+        np.testing.assert_allclose(tables["baseline_predictions"][model], expected[model], atol=1e-4, err_msg=model)
+        r2 = r2_score(y, expected[model])
+        assert (row["r2"], row["gain"]) == pytest.approx((r2, r2 - simpler_r2), abs=1e-5)
+        assert row["r2_low"] < row["r2"] < row["r2_high"] and row["gain_low"] < row["gain"] < row["gain_high"]
+        simpler_r2 = r2
+        if not is_binary:
+            assert np.isnan(row["auc"])
+            continue
+        site_means = cross_val_predict(LinearRegression(), covariates[:, 1:], y, cv=folds)
+        area = auc_within(table["scanner"].to_numpy(), y, expected[model] - site_means)
+        assert row["auc"] == pytest.approx(area, abs=1e-3)
+    removed = "global" if global_measure == "remove" else "covariates"
+    assert tables["performance"]["covariates_r2"].item() == baselines.loc[removed, "r2"]
+
+
+@pytest.mark.parametrize("has_pattern", [False, True])
+def test_the_pattern_gains_nothing_where_the_global_measure_is_the_whole_signal(tmp_path, has_pattern):
+    regions, table = regional_cohort(300, 30)
+    rng = np.random.default_rng(1)
+    regions = regions.add(rng.normal(size=300), axis=0)
+    contrast = regions["region0"] - regions["region1"]
+    table["y"] = regions.mean(axis=1) + 0.7 * has_pattern * contrast + rng.normal(size=300)
+    tables = saved_tables(tmp_path, regions, table, pvs_methods="pvsB")
+    baselines = tables["baselines"].set_index("model")
+    assert tables["performance"]["signal"].item()
+    assert baselines.loc["covariates", "gain"] == 0
+    assert baselines.loc["global", "gain_low"] > 0.1
+    assert (baselines.loc["brain", "gain_low"] > 0) == has_pattern
+    assert has_pattern or baselines.loc["brain", "gain"] < 0.01
+
+
+@pytest.mark.parametrize(
+    ("is_binary", "options"),
+    [
+        (False, {"pvs_methods": ["pvsU", "pvsB", "pvsAuto"], "repeats": 3}),
+        (True, {"pvs_methods": ["pvsU", "pvsB"], "repeats": 2}),
+        (False, OLS | {"algorithms": ["ols", "elasticNet"], "cv": "site"}),
+        (True, OLS | {"algorithms": ["ols", "elasticNet"], "repeats": 2, "global_measure": "remove"}),
+        (False, OLS | {"algorithms": ["ols", "elasticNet"], "protocol": "paper"}),
+    ],
+    ids=["scores", "binary scores", "by site", "binary regions", "the paper's protocol"],
+)
+def test_every_estimate_follows_from_the_saved_predictions(tmp_path, is_binary, options):
+    regions, table = cohort(is_binary)
+    table.iloc[:2, table.columns.get_loc("scanner")] = 9 if "repeats" in options else 0  # a family alone in its site
+    tables = saved_tables(tmp_path, regions, table, covariates="age", site="scanner", family="pair", **options)
+    predictions = tables["predictions"].query("scored")
+    scores = tables["standardised_scores"].query("scored")
+    sites = table["scanner"][predictions["participant_id"]].to_numpy()
+    assert 9 not in sites
+    np.testing.assert_allclose(predictions["raw"], table["y"][predictions["participant_id"]], rtol=1e-7)
+
+    performance = tables["performance"].set_index("method")
+    for method, row in performance.iterrows():
+        r = np.corrcoef(scores["observed"], scores[method])[0, 1]
+        expected = {
+            "n": len(predictions),
+            "r": r,
+            "r_squared": r**2,
+            "r2": r2_score(predictions["observed"], predictions[method]),
+            "mae": mean_absolute_error(predictions["observed"], predictions[method]),
+            "rmse": root_mean_squared_error(predictions["observed"], predictions[method]),
+        }
+        if is_binary:
+            expected["auc"] = auc_within(sites, scores["raw"].to_numpy(dtype=int), scores[method].to_numpy())
+        if options.get("cv") == "site":
+            pair = predictions[["observed", method]]
+            observed, predicted = (pair - pair.groupby(sites).transform("mean")).to_numpy().T
+            expected["r2_within_site"] = r2_score(observed, predicted)
+            expected["mae_within_site"] = mean_absolute_error(observed, predicted)
+            expected["rmse_within_site"] = root_mean_squared_error(observed, predicted)
+        assert row[list(expected)].to_dict() == pytest.approx(expected, abs=1e-6)
+    for pair in tables["comparisons"].itertuples():
+        difference = performance.loc[pair.first, pair.metric] - performance.loc[pair.second, pair.metric]
+        assert pair.difference == pytest.approx(difference, abs=1e-6)
+
+    by_model = tables["baseline_predictions"].query("scored")
+    assert by_model["participant_id"].tolist() == predictions["participant_id"].tolist()
+    r2 = pd.Series(
+        {model: r2_score(by_model["raw"], by_model[model]) for model in ["mean", *tables["baselines"].model]}
+    )
+    np.testing.assert_allclose(tables["baselines"]["r2"], r2[1:], atol=1e-6)
+    np.testing.assert_allclose(tables["baselines"]["gain"], r2.diff()[1:], atol=1e-6)
+    removed = "global" if "global_measure" in options else "covariates"
+    np.testing.assert_allclose(performance["covariates_r2"], r2[removed], atol=1e-6)
+    if "protocol" not in options:
+        # Both tables hold the same errors of the headline method, on their two scales.
+        headline = performance["headline"].idxmax()
+        errors = predictions["observed"] - predictions[headline]
+        np.testing.assert_allclose(by_model["raw"] - by_model["brain"], errors, atol=1e-6)
