@@ -73,12 +73,8 @@ class ScoreWeights:
     def __repr__(self) -> str:
         return f"<ScoreWeights {self.name!r} of {len(self.weights):,} values>"
 
-    def of(self, views: Mapping[str, ViewValues], rows: np.ndarray) -> np.ndarray:
-        """The scores of these rows, all of which have the views that it needs."""
-        values = np.hstack([self._values(views[name], rows) for name in self.views])
-        return self.intercept + values @ self.weights.astype(float)
-
-    def _values(self, view: ViewValues, rows: np.ndarray) -> np.ndarray:
+    def values_in(self, view: ViewValues, rows: np.ndarray) -> np.ndarray:
+        """What the weights multiply, in these rows of one of the score's views."""
         if self.derived is not None:
             return view.derived[self.derived][rows]
         if self.tangent_space is not None:
@@ -181,18 +177,39 @@ class FinalCombined:
         """
         n_rows = len(next(iter(views.values())).features)
         has_view = {name: _has_row(views.get(name), n_rows) for name in self.maps}
-        if covariate_effects is None:
-            covariate_effects = np.zeros((n_rows, len(self.scores) + 1))
+        scores = np.sum([self.terms_of(name, view) for name, view in views.items()], axis=0)
+        return self.combine(scores, has_view, covariate_effects)
 
-        scores = np.zeros((n_rows, len(self.scores)))
-        has_score = np.zeros(scores.shape, dtype=bool)
+    def terms_of(self, name: str, view: ViewValues) -> np.ndarray:
+        """(n_rows, n_scores): what one view adds to each score, so that no two views need be in memory together."""
+        terms = np.zeros((len(view.features), len(self.scores)))
+        rows = np.flatnonzero(_has_row(view, len(terms)))
         for number, score in enumerate(self.scores):
-            has_score[:, number] = np.all([has_view[name] for name in score.views], axis=0)
-            rows = np.flatnonzero(has_score[:, number])
-            if len(rows):
-                scores[rows, number] = score.of(views, rows) - covariate_effects[rows, number]
+            if name not in score.views or len(rows) == 0:
+                continue
+            earlier_views = score.views[: score.views.index(name)]
+            start = sum(len(self.maps[earlier].weights) for earlier in earlier_views)
+            values = score.values_in(view, rows)
+            terms[rows, number] = values @ score.weights[start : start + values.shape[1]].astype(float)
+            if not earlier_views:
+                terms[rows, number] += score.intercept
+        return terms
 
-        stacked = np.vecdot(scores, self.stack.shares_by_row(has_score))
+    def has_scores(self, has_view: Mapping[str, np.ndarray]) -> np.ndarray:
+        """(n_rows, n_scores): whether each row has all the views that each score needs."""
+        return np.column_stack([np.all([has_view[name] for name in score.views], axis=0) for score in self.scores])
+
+    def stacked(self, scores: np.ndarray, has_score: np.ndarray, covariate_effects: np.ndarray) -> np.ndarray:
+        """(n_rows,): the sum of the adjusted scores that each row has, times their shares."""
+        return np.vecdot(scores - covariate_effects[:, :-1], self.stack.shares_by_row(has_score))
+
+    def combine(
+        self, scores: np.ndarray, has_view: Mapping[str, np.ndarray], covariate_effects: np.ndarray | None = None
+    ) -> np.ndarray:
+        """As `predict`, from the sum of the views' `terms_of`."""
+        if covariate_effects is None:
+            covariate_effects = np.zeros((len(scores), len(self.scores) + 1))
+        stacked = self.stacked(scores, self.has_scores(has_view), covariate_effects)
         predictions = self.intercept + self.link(stacked) - covariate_effects[:, -1]
         for name, offset in self.lacking_offsets.items():
             predictions[~has_view[name]] += offset

@@ -7,7 +7,7 @@ import numpy as np
 
 from neuropvs.combined.final import CovariateTerms, FinalCombined, ViewMaps
 from neuropvs.combined.fold_model import Combination, FoldModel
-from neuropvs.combined.sources import FoldGroup, Source, fold_groups
+from neuropvs.combined.sources import FoldGroup, Source, beliefs_in, fold_groups
 from neuropvs.evaluation.covariates import Adjustment, DesignMatrix
 from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.fold_set import FoldSet
@@ -121,7 +121,7 @@ class Combiner:
 
         in_train = self._folds.in_train
         residuals = self._folds.residual(targets * in_train) * in_train
-        precedence = np.array([source.precedence for source in self._sources])
+        belief = beliefs_in(self._sources)
         for fold, judged in enumerate(self._judged):
             yield FoldModel(
                 target=residuals[fold],
@@ -130,7 +130,7 @@ class Combiner:
                 has_score=has_score[fold],
                 judged=judged,
                 families=self._families,
-                precedence=precedence,
+                belief=belief,
             )
 
     def _predict_from(self, subset: ViewSubset, models: Sequence[FoldModel]) -> np.ndarray:

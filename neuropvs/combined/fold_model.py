@@ -35,7 +35,7 @@ class FoldModel:
     judged : Adjustment
         Its training rows are the judged ones. It removes the covariates, and who lacks each view.
     families : array of shape (n_rows,)
-    precedence : array of shape (n_scores,)
+    belief : array of shape (n_scores,)
     """
 
     target: np.ndarray
@@ -44,7 +44,7 @@ class FoldModel:
     has_score: np.ndarray
     judged: Adjustment
     families: np.ndarray
-    precedence: np.ndarray
+    belief: np.ndarray
 
     def _count_families(self, is_counted: np.ndarray) -> int:
         return np.count_nonzero(np.bincount(self.families[is_counted]))
@@ -58,7 +58,7 @@ class FoldModel:
             self.target[rows],
             has_score=self.has_score[rows],
             counts=np.array(counts),
-            precedence=self.precedence,
+            belief=self.belief,
         )
 
     def combination(self, is_used: np.ndarray) -> Combination:

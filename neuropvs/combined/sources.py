@@ -22,6 +22,15 @@ from neuropvs.pvs.standardised import NoVariationError, Standardised
 
 PVS_AUTO = Method("auto", 1)
 PLAIN_RIDGE = Method("plain", 1)
+# The odds that each kind of score is the best, before the data say otherwise.
+BELIEF: dict[ScoreKind, float] = {
+    "joint": 1,
+    "features": 1,
+    "derived": 0.3,
+    "fisher_z": 0.3,
+    "tangent": 0.3,
+    "global": 0.05,
+}
 # A fold in which the covariates leave a view fewer degrees of freedom than this does without the view.
 FEWEST_DEGREES_OF_FREEDOM = 3
 # Folds share a tangent space while at least this share of the rows trains them all.
@@ -53,11 +62,6 @@ class Source:
         """A derived view has one unit throughout, and its recipe is prior enough."""
         return PVS_AUTO if self.kind in ("features", "joint") else PLAIN_RIDGE
 
-    @property
-    def precedence(self) -> int:
-        """See `Stack`. Without evidence the model is PVS-auto on all the views, or the mean of each view's own."""
-        return {"joint": 2, "features": 1}.get(self.kind, 0)
-
     @cached_property
     def pooling(self) -> Pooling:
         return Pooling(self.matrix, self.adjacency)
@@ -65,6 +69,14 @@ class Source:
     @cached_property
     def gram(self) -> np.ndarray | None:
         return cohort_gram(self.matrix) if self.method == PLAIN_RIDGE else None
+
+
+def beliefs_in(sources: Sequence[Source]) -> np.ndarray:
+    """`Stack.belief`. The views divide theirs between them, so that the joint score is as likely as any of them."""
+    n_views = sum(source.kind == "features" for source in sources)
+    beliefs = np.array([BELIEF[source.kind] for source in sources])
+    is_joint = np.array([source.kind == "joint" for source in sources])
+    return np.where(is_joint, beliefs, beliefs / n_views)
 
 
 def sources_of(dataset: Dataset) -> list[Source]:

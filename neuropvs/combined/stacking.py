@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.special import expit
+from scipy.special import expit, softmax
 
-# The prior SD of the share of a score that surely predicts.
-SHARE_SD = 0.5
+# How far the share of a score that surely predicts is expected to stray from its probability of being the best.
+SHARE_SD = 0.3
 # The log odds against a score's predicting anything, before the log of the number of scores is added.
-DOUBT = 1.0
+DOUBT = 3.0
 N_FILLING_STEPS = 30
 ROUNDING = 1e-9
 
@@ -27,14 +27,14 @@ class Stack:
         The number of families that each score was judged on.
     credence : array of shape (n_scores,)
         The probability that each score predicts the target by itself.
-    precedence : array of shape (n_scores,)
-        Without evidence, the scores at hand that have the highest precedence are averaged and the rest are left out.
+    belief : array of shape (n_scores,)
+        The relative odds, before any data, that each score is the best by itself.
     """
 
     moments: np.ndarray
     counts: np.ndarray
     credence: np.ndarray
-    precedence: np.ndarray
+    belief: np.ndarray
 
     @classmethod
     def fit(
@@ -44,7 +44,7 @@ class Stack:
         *,
         has_score: np.ndarray,
         counts: np.ndarray,
-        precedence: np.ndarray,
+        belief: np.ndarray,
     ) -> Self:
         """Learn from held-out `scores` of shape (n_rows, n_scores), which are 0 where `has_score` is false.
 
@@ -59,27 +59,32 @@ class Stack:
 
         values = np.column_stack([scores, target])
         is_known = np.column_stack([has_score, np.ones(len(target), dtype=bool)])
-        return cls(_mean_products(values, is_known), counts, credence, precedence)
+        return cls(_mean_products(values, is_known), counts, credence, belief)
 
     def shares(self, has_score: np.ndarray) -> np.ndarray:
-        """(n_scores,): the most probable shares for someone who has just these scores."""
+        """(n_scores,): the most probable shares for someone who has just these scores.
+
+        This is non-negative least squares, with each share drawn towards the probability that its score is the best.
+        """
         shares = np.zeros(len(has_score))
         usable = np.flatnonzero(has_score & (self.counts > 0) & (np.diag(self.moments)[:-1] > 0))
-        if len(usable) == 0:
+        if len(usable) == 0 or self.moments[-1, -1] == 0:
             return shares
         products = self.moments[np.ix_(usable, usable)]
         with_target = self.moments[usable, -1]
         target_variance = self.moments[-1, -1]
+        counts = self.counts[usable]
 
-        is_default = self.precedence[usable] == max(self.precedence[usable].max(), 1)
-        default_shares = is_default / max(is_default.sum(), 1)
-        best_alone = np.max(2 * with_target - np.diag(products))
-        noise = np.clip(target_variance - best_alone, ROUNDING * target_variance, target_variance)
+        errors_alone = np.maximum(target_variance - 2 * with_target + np.diag(products), ROUNDING * target_variance)
+        log_evidence = counts / 2 * np.log(target_variance / errors_alone)
+        chance_of_best = softmax(np.log(self.belief[usable]) + log_evidence)
+
+        noise = min(errors_alone.min(), target_variance)
         prior_variances = SHARE_SD**2 * np.maximum(self.credence[usable], ROUNDING)
-        penalties = noise / (self.counts[usable] * prior_variances)
+        penalties = noise / (counts * prior_variances)
 
         root = np.linalg.cholesky(products + np.diag(penalties + ROUNDING * np.diag(products)))
-        pull = np.linalg.solve(root, with_target + penalties * default_shares)
+        pull = np.linalg.solve(root, with_target + penalties * chance_of_best)
         shares[usable], _ = nnls(root.T, pull)
         return shares
 
@@ -89,11 +94,16 @@ class Stack:
         shares = np.array([self.shares(pattern) for pattern in patterns])
         return shares[pattern_of_row]
 
+    def spreads(self, has_score: np.ndarray) -> np.ndarray:
+        """(n_rows,): the SD of the stacked held-out score among people who have just the scores of each row."""
+        shares = self.shares_by_row(has_score)
+        return np.sqrt(np.vecdot(shares @ self.moments[:-1, :-1], shares))
+
     def subset(self, numbers: list[int]) -> Self:
         """Of just these scores."""
         with_target = [*numbers, -1]
         moments = self.moments[np.ix_(with_target, with_target)]
-        return type(self)(moments, self.counts[numbers], self.credence[numbers], self.precedence[numbers])
+        return type(self)(moments, self.counts[numbers], self.credence[numbers], self.belief[numbers])
 
 
 def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
