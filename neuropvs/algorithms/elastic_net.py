@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from neuropvs.algorithms.elastic_problem import Sums, check_settings
+from neuropvs.algorithms.elastic_problem import Sums, check_settings, is_wide
 from neuropvs.algorithms.fitted import Search, Tuned
 from neuropvs.evaluation.folds import Fold, make_folds
 from neuropvs.evaluation.inputs import check_inputs
@@ -16,6 +16,11 @@ from neuropvs.runtime.tasks import run_tasks
 
 MIXTURES = np.arange(11) / 10
 PENALTIES = np.logspace(1, -10, 200)  # falling, so that ties go to the simpler model
+LEAST_WIDE_PENALTY = 1e-4  # below it, a fit to wide data has long since passed through every training row
+
+# The coarse grid of a model that only predicts one outer fold.
+NESTED_MIXTURES = np.array([0, 0.1, 0.5, 1])
+NESTED_PENALTIES = PENALTIES[:73:3]  # from 10 to 0.001, in steps of 1.5 times
 
 
 class ElasticNet(RegressorMixin, BaseEstimator):
@@ -26,8 +31,8 @@ class ElasticNet(RegressorMixin, BaseEstimator):
 
         RSS / (2 n) + penalty * (mixture * |b|_1 + (1 - mixture) * b'b / (2 SD(y)))
 
-    A parameter that is left out is tuned by cross-validation. The solver holds a features-by-features matrix, so it
-    suits regions. For vertices and voxels use `PVS`.
+    A parameter that is left out is tuned by cross-validation. The solver suits up to a few thousand features, such
+    as regions. For vertices and voxels use `PVS`.
 
     Parameters
     ----------
@@ -151,12 +156,22 @@ class ElasticNet(RegressorMixin, BaseEstimator):
         return features @ self.coef_ + self.intercept_
 
 
-def tune_elastic_net(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0) -> Tuned:
+def tune_elastic_net(
+    X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0, *, nested: bool = False
+) -> Tuned:
     """The best of the paper's 11 mixtures by 200 penalties, for a standardised y.
 
-    `search` and `seed` are taken as by every tuner and change nothing: the full grid is fast and draws nothing.
+    The fast search thins that grid for a `nested` model, which only predicts one outer fold, and leaves out its tiniest
+    penalties for wide data. `seed` is taken as by every tuner and changes nothing.
     """
-    curve = tuning_curve(X, y, folds, MIXTURES, PENALTIES)
+    mixtures = MIXTURES
+    penalties = PENALTIES
+    if search == "fast" and nested:
+        mixtures = NESTED_MIXTURES
+        penalties = NESTED_PENALTIES
+    elif search == "fast" and is_wide(X):
+        penalties = PENALTIES[PENALTIES >= LEAST_WIDE_PENALTY]
+    curve = tuning_curve(X, y, folds, mixtures, penalties)
     mixture, penalty = _best_settings(curve)
     model = ElasticNet(mixture, penalty).fit(X, y)
     return Tuned(model, {"mixture": mixture, "penalty": penalty}, curve)

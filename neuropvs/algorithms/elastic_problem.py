@@ -8,16 +8,19 @@ where every SD has divisor n and belongs to the rows being fitted.
 from copy import copy
 from dataclasses import dataclass
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neuropvs.algorithms.elastic_solver import solve
+from neuropvs.algorithms.elastic_wide import solve_wide
 from neuropvs.errors import UsageError
 from neuropvs.runtime.kernels import kernel
 
 LEAST_TRAINING_SHARE = 0.01  # of a column's sum of squares; below it, subtracting the other rows would lose digits
 RIDGE_STAND_IN = 0.001  # the mixture from which glmnet starts a ridge path
+WIDE_RATIO = 2  # features for each row, above which the rows are quicker to work with than the correlations
 
 
 def check_settings(mixture: float | None, penalty: float | None) -> None:
@@ -28,11 +31,18 @@ def check_settings(mixture: float | None, penalty: float | None) -> None:
         raise UsageError(f"penalty must be a finite number of 0 or more, not {penalty!r}.")
 
 
+class UnitColumns(NamedTuple):
+    """The training rows of each feature and response, centred and scaled to length 1. A constant's are 0."""
+
+    features: np.ndarray  # (n_features, n_rows)
+    responses: np.ndarray  # (n_responses, n_rows)
+
+
 @dataclass(frozen=True)
 class Problem:
     """Standardised training rows, for one or more responses. A constant feature or response has an SD of 0."""
 
-    gram: np.ndarray  # (n_features, n_features), the correlations between features
+    design: np.ndarray | UnitColumns  # the correlations between features or, for wide data, the rows themselves
     cross: np.ndarray  # (n_responses, n_features), the correlations of responses with features
     x_mean: np.ndarray  # (n_features,)
     x_sd: np.ndarray
@@ -53,7 +63,10 @@ class Problem:
         unitless_penalty = penalty * _reciprocal(y_sd)
         l1 = unitless_penalty * mixture
         l2 = unitless_penalty * (1 - mixture)
-        coef = solve(self.gram, self.cross[response], l1, l2, exact=exact)
+        if isinstance(self.design, UnitColumns):
+            coef = solve_wide(self.design.features, self.design.responses[response], l1, l2)
+        else:
+            coef = solve(self.design, self.cross[response], l1, l2, exact=exact)
         coef *= _reciprocal(self.x_sd)
         coef *= y_sd[:, None]
         intercept = self.y_mean[response] - coef @ self.x_mean
@@ -78,12 +91,15 @@ class Centred:
 
 
 class Sums:
-    """The cross-products of X (n_rows, n_features) and Y (n_rows, n_responses). A fold's follow by subtraction."""
+    """The cross-products of X (n_rows, n_features) and Y (n_rows, n_responses). A fold's follow by subtraction.
+
+    Wide data have too many pairs of features for that, so their folds are standardised from the rows.
+    """
 
     def __init__(self, X: np.ndarray, Y: np.ndarray) -> None:
         self.X = Centred(X)
         self.Y = Centred(Y)
-        self._XtX = self.X.values.T @ self.X.values
+        self._XtX = None if is_wide(X) else self.X.values.T @ self.X.values
         self._YtX = self.Y.values.T @ self.X.values
 
     def with_responses(self, Y: np.ndarray) -> "Sums":
@@ -95,8 +111,12 @@ class Sums:
 
     def problem(self, train: np.ndarray | None = None) -> Problem:
         """The problem on the rows `train`, or on all rows."""
+        rows = slice(None) if train is None else train
+        if self._XtX is None:
+            return _wide_problem(Centred(self.X.raw[rows]), Centred(self.Y.raw[rows]))
+
         is_left_out = np.ones(len(self.X.values), dtype=bool)
-        is_left_out[slice(None) if train is None else train] = False
+        is_left_out[rows] = False
         n_train = len(is_left_out) - np.count_nonzero(is_left_out)
         X_left_out = self.X.values[is_left_out]
         Y_left_out = self.Y.values[is_left_out]
@@ -117,6 +137,25 @@ class Sums:
         cross = _training_correlations(self._YtX, Y_left_out.T @ X_left_out, n_train, y_scaling, x_scaling)
         np.fill_diagonal(gram, 1.0)
         return Problem(gram, cross, x_mean=self.X.mean + x_shift, x_sd=x_sd, y_mean=self.Y.mean + y_shift, y_sd=y_sd)
+
+
+def is_wide(X: np.ndarray) -> bool:
+    n_rows, n_features = X.shape
+    return bool(n_features > WIDE_RATIO * n_rows)
+
+
+def _wide_problem(X: Centred, Y: Centred) -> Problem:
+    n_rows = len(X.values)
+    features = np.multiply(X.values.T, _reciprocal(np.sqrt(X.squares))[:, None], order="C")
+    responses = np.multiply(Y.values.T, _reciprocal(np.sqrt(Y.squares))[:, None], order="C")
+    return Problem(
+        UnitColumns(features, responses),
+        cross=responses @ features.T,
+        x_mean=X.mean,
+        x_sd=np.sqrt(X.squares / n_rows),
+        y_mean=Y.mean,
+        y_sd=np.sqrt(Y.squares / n_rows),
+    )
 
 
 @kernel

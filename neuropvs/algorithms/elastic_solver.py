@@ -28,6 +28,7 @@ SLIGHT_PENALTY = 0.05  # penalties below this share of the curvature leave the s
 FEW_FEATURES = 30  # with no more candidates than this, the active-set method is faster alone
 BATCH = 256  # problems whose iterates stay in the processor's cache
 ACTIVE_SET_STEPS = 100  # for each feature
+NOT_CONVERGED = "The elastic net did not converge. Remove near-duplicate features, or use a larger penalty."
 
 
 def solve(gram: np.ndarray, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray, exact: bool) -> np.ndarray:
@@ -40,7 +41,7 @@ def solve(gram: np.ndarray, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray, e
 
     is_ridge = l1 == 0
     if is_ridge.any():
-        coef[is_ridge] = _solve_ridge(gram, cross[is_ridge], l2[is_ridge])
+        coef[is_ridge] = solve_ridge(gram, cross[is_ridge], l2[is_ridge])
     is_solved = is_ridge.copy()
 
     n_candidates = np.count_nonzero(np.abs(cross) > l1[:, None], axis=1)
@@ -54,7 +55,7 @@ def solve(gram: np.ndarray, cross: np.ndarray, l1: np.ndarray, l2: np.ndarray, e
 
     all_converged = _solve_remaining(gram, cross, l1, l2, coef, is_solved)
     if not all_converged:
-        raise DataError("The elastic net did not converge. Remove near-duplicate features, or use a larger penalty.")
+        raise DataError(NOT_CONVERGED)
     return coef
 
 
@@ -65,7 +66,7 @@ def _plus_diagonal(gram: np.ndarray, shift: float) -> np.ndarray:
     return shifted
 
 
-def _solve_ridge(gram: np.ndarray, cross: np.ndarray, l2: np.ndarray) -> np.ndarray:
+def solve_ridge(gram: np.ndarray, cross: np.ndarray, l2: np.ndarray) -> np.ndarray:
     """(G + l2[k] I)^-1 c[k] for each problem k, from one factorisation."""
     if np.ptp(l2) == 0:
         return np.linalg.solve(_plus_diagonal(gram, l2[0]), cross.T).T
@@ -191,7 +192,7 @@ def _solve_remaining(
             if at_neighbour < at_iterate:
                 for j in range(len(gram)):
                     coef[k, j] = coef[k - 1, j]
-        converged = _active_set(gram, cross[k], l1[k], l2[k], coef[k], L, descent)
+        converged = active_set(gram, cross[k], l1[k], l2[k], coef[k], L, descent)
         if not converged:
             return False
     return True
@@ -221,7 +222,7 @@ def _objective(gram: np.ndarray, cross: np.ndarray, l1: float, l2: float, b: np.
 
 
 @kernel
-def _active_set(
+def active_set(
     gram: np.ndarray, cross: np.ndarray, l1: float, l2: float, b: np.ndarray, L: np.ndarray, descent: np.ndarray
 ) -> bool:
     """Minimise one problem's objective exactly, changing b (n_features,) in place. Returns whether it converged.
@@ -248,8 +249,8 @@ def _active_set(
     for _ in range(ACTIVE_SET_STEPS * n_features):
         for i in range(n_active):
             optimum[i] = cross[active[i]] - l1 * sign[active[i]]
-        _forward_substitute(L, n_active, optimum)
-        _back_substitute(L, n_active, optimum)
+        forward_substitute(L, n_active, optimum)
+        back_substitute(L, n_active, optimum)
 
         # Go only as far as the first change of sign.
         step_length = 1.0
@@ -309,7 +310,7 @@ def _cholesky_append(gram: np.ndarray, l2: float, active: np.ndarray, n_active: 
     entering = active[n_active]
     for i in range(n_active):
         new_row[i] = gram[entering, active[i]]
-    _forward_substitute(L, n_active, new_row)
+    forward_substitute(L, n_active, new_row)
     pivot = gram[entering, entering] + l2
     for i in range(n_active):
         pivot -= new_row[i] ** 2
@@ -337,7 +338,7 @@ def _cholesky_delete(L: np.ndarray, active: np.ndarray, n_active: int, leaving: 
 
 
 @simd_kernel
-def _forward_substitute(L: np.ndarray, size: int, x: np.ndarray) -> None:
+def forward_substitute(L: np.ndarray, size: int, x: np.ndarray) -> None:
     """Replace the first `size` values of x by L^-1 x."""
     for i in range(size):
         row = L[i]
@@ -348,7 +349,7 @@ def _forward_substitute(L: np.ndarray, size: int, x: np.ndarray) -> None:
 
 
 @simd_kernel
-def _back_substitute(L: np.ndarray, size: int, x: np.ndarray) -> None:
+def back_substitute(L: np.ndarray, size: int, x: np.ndarray) -> None:
     """Replace the first `size` values of x by L'^-1 x."""
     for i in range(size - 1, -1, -1):
         row = L[i]

@@ -1,6 +1,7 @@
 """Random forests with ranger's mtry and min_n, and their tuning."""
 
 from itertools import chain, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,18 +24,36 @@ from neuropvs.runtime.kernels import kernel
 from neuropvs.runtime.tasks import run_tasks
 
 TREES_PER_TASK = 20
-TREE_PREDICTIONS = 360_000  # held-out rows times trees for each mtry, which sets the noise in its score
 FEWEST_SCORING_TREES = 20
 MTRY_RATIO = 2.2  # between the fast search's neighbouring values
 MIN_N_RATIO = 1.25
+LARGEST_KEY = np.uint64(2**64 - 1)
 
 
-def tune_forest(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0) -> Tuned:
-    """Choose mtry and min_n by cross-validated RMSE, and grow 500 trees on all rows."""
+class _Effort(NamedTuple):
+    """How many trees the fast search grows."""
+
+    tree_predictions: int  # held-out rows times trees for each mtry, which sets the noise in its score
+    most_scoring_trees: int  # for each mtry and fold
+    final_trees: int
+
+
+FULL_EFFORT = _Effort(tree_predictions=360_000, most_scoring_trees=250, final_trees=N_TREES)
+NESTED_EFFORT = _Effort(tree_predictions=27_000, most_scoring_trees=100, final_trees=300)
+
+
+def tune_forest(
+    X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search = "fast", seed: int = 0, *, nested: bool = False
+) -> Tuned:
+    """Choose mtry and min_n by cross-validated RMSE, and grow 500 trees on all rows.
+
+    For a `nested` model, which only predicts one outer fold, the fast search grows fewer trees throughout.
+    """
     X, y = check_tuning_inputs(X, y, folds, search)
     binned = bin_features(X)
     n_rows, n_features = X.shape
     node_sizes = forest_node_sizes(n_rows)
+    effort = NESTED_EFFORT if nested and search == "fast" else FULL_EFFORT
 
     if search == "paper":
         mtrys = list(range(1, n_features + 1))
@@ -45,7 +64,7 @@ def tune_forest(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search 
         mtrys = _geometric_integers(1, n_features, MTRY_RATIO).tolist()
         node_sizes = _geometric_integers(node_sizes.min(), node_sizes.max(), MIN_N_RATIO)
         n_held_out = sum(len(fold.test) for fold in folds)
-        n_trees = int(np.clip(TREE_PREDICTIONS // n_held_out, FEWEST_SCORING_TREES, N_TREES // 2))
+        n_trees = int(np.clip(effort.tree_predictions // n_held_out, FEWEST_SCORING_TREES, effort.most_scoring_trees))
         table = score_forests(binned, y, folds, mtrys, node_sizes, n_trees=n_trees, seed=seed)
         finalists = near_best(_smoothed_over_mtry(table, len(mtrys)))
         # The largest nodes win, since explaining a forest costs in proportion to its leaves.
@@ -53,7 +72,7 @@ def tune_forest(X: np.ndarray, y: np.ndarray, folds: list[Fold], search: Search 
 
     mtry = int(best["mtry"])
     min_n = int(best["min_n"])
-    forest = fit_forest(X, y, mtry, min_n, seed)
+    forest = fit_forest(X, y, mtry, min_n, seed, n_trees=effort.final_trees)
     return tuning_result(forest, [table], {"mtry": mtry, "min_n": min_n})
 
 
@@ -102,11 +121,13 @@ def _grow_batch(tree_numbers: range, binned: Binned, y: np.ndarray, growth: Grow
     return trees
 
 
+@kernel
 def _bootstrap_tree(binned: Binned, y: np.ndarray, rows: np.ndarray, growth: Growth, rng: np.random.Generator) -> Tree:
     """A tree on a bootstrap sample of `rows`."""
-    sample = rows[rng.integers(len(rows), size=len(rows))]
-    times_drawn = np.bincount(sample, minlength=len(y))
-    key = rng.integers(2**64, dtype=np.uint64)
+    times_drawn = np.zeros(len(y), np.int64)
+    for position in rng.integers(0, len(rows), size=len(rows)):
+        times_drawn[rows[position]] += 1
+    key = rng.integers(np.uint64(0), LARGEST_KEY, dtype=np.uint64, endpoint=True)
     return grow_tree(binned, y, times_drawn, growth, key)
 
 
@@ -146,14 +167,11 @@ def _fold_rmse(
     train, test = folds[fold_number]
     rng = np.random.default_rng([seed, fold_number, n_trees])
     growth = Growth(mtry, min_n=int(node_sizes[-1]))
-    X_test = binned.values[test]
 
     node_weights = np.arange(len(train) + 1)
     first_splitting = np.searchsorted(-node_sizes, -node_weights, side="right")
     increments = np.zeros((len(test), len(node_sizes) + 1, 2))
-    for _ in range(n_trees):
-        tree = _bootstrap_tree(binned, y, train, growth, rng)
-        _add_cut_back_predictions(tree, X_test, first_splitting, increments)
+    _add_trees(binned, y, folds[fold_number], growth, n_trees, rng, first_splitting, increments)
     sums = np.cumsum(increments[:, :-1], axis=1)
     mean, mean_square = sums.T / n_trees  # over trees, each (n_sizes, n_test)
 
@@ -162,6 +180,24 @@ def _fold_rmse(
     excess = variance * (1 / n_trees - 1 / N_TREES)
     squared_errors = (mean - y[test]) ** 2 - excess
     return np.sqrt(np.maximum(squared_errors.mean(axis=1), 0))
+
+
+@kernel
+def _add_trees(
+    binned: Binned,
+    y: np.ndarray,
+    fold: Fold,
+    growth: Growth,
+    n_trees: int,
+    rng: np.random.Generator,
+    first_splitting: np.ndarray,
+    increments: np.ndarray,
+) -> None:
+    """Grow trees on a fold's training rows, and add their predictions for its test rows to `increments`."""
+    X_test = binned.values[fold.test]
+    for _ in range(n_trees):
+        tree = _bootstrap_tree(binned, y, fold.train, growth, rng)
+        _add_cut_back_predictions(tree, X_test, first_splitting, increments)
 
 
 @kernel

@@ -89,6 +89,7 @@ def permutation_selection(
     runs: int = 100,
     permutations: int = 25,
     *,
+    path_runs: int | None = None,
     folds: int = 10,
     covariates: ArrayLike | None = None,
     groups: ArrayLike | None = None,
@@ -117,6 +118,9 @@ def permutation_selection(
         The number of cross-validations.
     permutations : int, default 25
         The number of permuted targets in each run.
+    path_runs : int, optional
+        The number of those runs by which the penalty is chosen. By default all of them, as in eNetXplorer. With 20 the
+        test takes about half the time.
     folds : int, default 10
         The number of folds in each run.
     covariates : array or DataFrame of shape (n_rows, n_columns), optional
@@ -156,6 +160,8 @@ def permutation_selection(
     check_settings(mixture, penalty)
     if runs < 1 or permutations < 1:
         raise UsageError(f"runs and permutations must be at least 1, not {runs} and {permutations}.")
+    if path_runs is not None and not 1 <= path_runs <= runs:
+        raise UsageError(f"path_runs must be from 1 to the number of runs, {runs}, not {path_runs}.")
     check_inputs(X=X, y=y, covariates=covariates, groups=groups, sites=sites)
     features, target = check_regression(X, y)
     draws = Draws(len(target), folds, groups, sites, seed)
@@ -179,6 +185,7 @@ def permutation_selection(
         permutations=permutations,
         draws=draws,
         adjustment=adjustment,
+        path_runs=path_runs,
     )
     if isinstance(X, pd.DataFrame):
         selection.features["feature"] = X.columns
@@ -202,6 +209,7 @@ def select_with_draws(
     permutations: int,
     draws: Draws,
     adjustment: Adjustment,
+    path_runs: int | None = None,
 ) -> Selection:
     """The test on checked residuals of `adjustment`, with the folds and permutations that `draws` gives."""
     sd = X.std(axis=0, ddof=1)
@@ -209,7 +217,7 @@ def select_with_draws(
 
     path = None
     if penalty is None:
-        path = _score_path(sums, mixture, runs, draws)
+        path = _score_path(sums, mixture, path_runs or runs, draws)
         penalty = path["penalty"].iloc[path["quality"].to_numpy().argmax()]
     penalty = float(penalty)
 
@@ -257,8 +265,8 @@ def _glmnet_path(sums: Sums, mixture: float) -> np.ndarray:
     problem = sums.problem()
     penalties = problem.largest_penalty(mixture)[0] * _path_fractions(sums)
     coef, _ = problem.fit(mixture, penalties)
-    standardised = coef * problem.x_sd / problem.y_sd
-    r2 = np.sum(standardised * (2 * problem.cross - standardised @ problem.gram), axis=1)
+    errors = sums.Y.values - sums.X.values @ coef.T
+    r2 = 1 - np.sum(errors**2, axis=0) / sums.Y.squares
 
     has_stalled = np.diff(r2, prepend=0) < LEAST_IMPROVEMENT * r2
     may_end = has_stalled | (r2 > PERFECT_R2)

@@ -12,12 +12,14 @@ from neuropvs.algorithms.fitted import Predictor
 from neuropvs.algorithms.least_squares import MultipleRegression
 from neuropvs.algorithms.models import KernelModel
 from neuropvs.evaluation.significance import ALPHA
+from neuropvs.explain.cohort_tables import ale_table, h_table, importance_table, pair_table
 from neuropvs.learners.pat import SurvivingRegressions
 from neuropvs.learners.preparation import Training
 from neuropvs.learners.regional import Caller, FinalAlgorithm, call_directly
 from neuropvs.runtime.progress import track
 
 LEADING_REGIONS = 10
+PATH_RUNS = 20  # of permutation selection's 100, by which the default search chooses its penalty
 # Our column names, and those of eNetXplorer that `permutation_selection` gives.
 SELECTION_COLUMNS = {
     "coefficient": "coef_wmean",
@@ -34,6 +36,7 @@ def _permutation_selection(training: Training, mixture: float) -> explain.Select
         training.X,
         training.y,
         mixture,
+        path_runs=None if training.search == "paper" else PATH_RUNS,
         folds=len(training.folds),
         covariates=training.covariates,
         covariate_model="linear",  # Its columns are curves already.
@@ -67,7 +70,9 @@ class Explainer:
         self.regions = regions
         self.explained_rows = explained_rows
         self._call = call
-        prepared = next(iter(finals.values())).prepared
+        first = next(iter(finals.values()))
+        self._seed = first.training.seed
+        prepared = first.prepared
         self._adjusted = prepared.regions(is_linear=True)[prepared.train]
         self._own_slopes = self._adjusted.T @ prepared.y / len(prepared.y)
 
@@ -78,9 +83,11 @@ class Explainer:
         if final.entry.explainer == "shap":
             explained = final.regions[self.explained_rows]
             training = final.training
-            shap = self._call(explain.shap_importance, final.tuned.model, explained, training.X, training.seed)
+            shap = self._call(importance_table, final.tuned.model, explained, training.X, training.seed)
             measure = "mean absolute SHAP"
-            return self._rows(method, importance=shap.importance, measure=measure, error=shap.error, coefficient=np.nan)
+            return self._rows(
+                method, importance=shap["importance"], measure=measure, error=shap["error"], coefficient=np.nan
+            )
         coef = self._own_slopes if final.entry.explainer == "own_slopes" else final.linear_terms()[0]
         return self._rows(method, importance=np.abs(coef), measure="absolute coefficient", error=0.0, coefficient=coef)
 
@@ -151,12 +158,12 @@ class Explainer:
         tables = []
         suppressed = []
         for method, (model, X) in track(models.items(), "Accumulated local effects", len(models)):
-            curves = self._call(explain.ale_curves, model, X).astype({"feature": int})
+            curves = self._call(ale_table, model, X, self._seed).astype({"feature": int})
             suppressed += self._suppressed(method, curves, X)
             tables.append(curves.assign(method=method, region=np.array(self.regions)[curves["feature"]]))
         suppression = pd.DataFrame(suppressed, columns=["method", "region", "univariate_slope", "model_slope"])
         return {
-            "ale": pd.concat(tables, ignore_index=True)[["method", "region", "x", "ale"]],
+            "ale": pd.concat(tables, ignore_index=True)[["method", "region", "x", "ale", "error"]],
             "suppression": suppression.sort_values("model_slope", key=abs, ascending=False),
         }
 
@@ -170,11 +177,11 @@ class Explainer:
         for method, final in track(non_linear.items(), "Interactions", len(non_linear)):
             model = final.tuned.model
             training = final.training
-            h = self._call(explain.h_statistic, model, training.X, training.seed)
-            by_region.append(self._rows(method, h=h))
-            leading = np.argsort(-h, kind="stable")[:LEADING_REGIONS]
+            h = self._call(h_table, model, training.X, training.seed)
+            by_region.append(self._rows(method, h=h["h"], error=h["error"]))
+            leading = np.argsort(-h["h"].to_numpy(), kind="stable")[:LEADING_REGIONS]
             pairs = list(combinations(leading.tolist(), 2))
-            strengths = self._call(explain.pair_interactions, model, training.X, pairs, training.seed)
+            strengths = self._call(pair_table, model, training.X, pairs, training.seed)
             names = [(method, self.regions[first], self.regions[second]) for first, second in pairs]
             table = pd.DataFrame(names, columns=["method", "first", "second"]).join(strengths)
             by_pair.append(table.sort_values("strength", ascending=False))

@@ -53,11 +53,15 @@ def fit_least_squares(training: Training) -> Tuned:
 
 
 def fit_elastic_net(training: Training) -> Tuned:
-    return elastic_net.tune_elastic_net(training.X, training.y, training.folds, training.search, training.seed)
+    return elastic_net.tune_elastic_net(
+        training.X, training.y, training.folds, training.search, training.seed, nested=training.is_nested
+    )
 
 
 def fit_forest(training: Training) -> Tuned:
-    return forest.tune_forest(training.X, training.y, training.folds, training.search, training.seed)
+    return forest.tune_forest(
+        training.X, training.y, training.folds, training.search, training.seed, nested=training.is_nested
+    )
 
 
 def fit_xgboost(training: Training) -> Tuned:

@@ -26,6 +26,7 @@ class Training:
     families, sites : a label for each row; `sites` may be None
     covariates : orthogonal columns, which have been removed from X and y, as have the sites
     folds : for tuning; they keep families together
+    is_nested : whether the model will only predict one outer fold, so that its search may be coarser
     """
 
     X: np.ndarray
@@ -36,6 +37,7 @@ class Training:
     folds: list[Fold]
     search: Search
     seed: int
+    is_nested: bool = False
 
 
 def fences(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from sklearn import linear_model
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.harness import regional_data
-from neuropvs.algorithms import elastic_solver
+from neuropvs.algorithms import elastic_problem, elastic_solver
 from neuropvs.algorithms.elastic_net import PENALTIES, ElasticNet, tune_elastic_net, tuning_curve
 from neuropvs.algorithms.elastic_problem import Sums
 from neuropvs.errors import DataError, UsageError
@@ -86,7 +86,7 @@ def test_tuning_with_fewer_rows_than_regions_is_the_same_on_any_threads():
     results = []
     for threads in (1, 2):
         with use_threads(threads):
-            results.append(tune_elastic_net(X, y, make_folds(30, 3), "fast", 0))
+            results.append(tune_elastic_net(X, y, make_folds(30, 3), "paper", 0))
     tuned = results[0]
     assert_allclose(tuned.curve, results[1].curve, atol=1e-6)
     assert len(tuned.curve) == 11 * 200
@@ -117,7 +117,7 @@ def test_a_constant_target_is_predicted_by_itself(train):
 def test_the_limit_on_steps_is_never_reached_silently(monkeypatch, train):
     # A compiled kernel has its limit built in, so these two run as Python.
     monkeypatch.setattr(elastic_solver, "_solve_remaining", elastic_solver._solve_remaining.py_func)
-    monkeypatch.setattr(elastic_solver, "_active_set", elastic_solver._active_set.py_func)
+    monkeypatch.setattr(elastic_solver, "active_set", elastic_solver.active_set.py_func)
     X, y, _ = train
     assert ElasticNet(1, 0.01).fit(X, y).coef_.any()
     monkeypatch.setattr(elastic_solver, "ACTIVE_SET_STEPS", 0)
@@ -134,3 +134,30 @@ def test_bad_settings(train, settings):
 @parametrize_with_checks([ElasticNet(), ElasticNet(0.5, 0.01)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("mixture", [0, 0.05, 0.5, 1])
+def test_wide_data_give_what_their_correlations_give(mixture, monkeypatch):
+    X, y = regional_data(40, 0, 150)
+    X[:, 0] = 1
+    X[1] = X[2]
+    Y = np.column_stack([y, y[::-1], np.ones(40)])
+    penalties = np.geomspace(10, 1e-4, 12)
+    responses = np.arange(3)[:, None]
+    train = np.arange(35)
+    wide = Sums(X, Y).problem(train)
+    monkeypatch.setattr(elastic_problem, "WIDE_RATIO", np.inf)
+    narrow = Sums(X, Y).problem(train)
+    assert type(wide.design) is not type(narrow.design)
+    for ours, expected in zip(
+        wide.fit(mixture, penalties, responses), narrow.fit(mixture, penalties, responses), strict=True
+    ):
+        assert_allclose(ours, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("search", "nested", "n_candidates"), [("fast", True, 4 * 25), ("fast", False, 11 * 91), ("paper", True, 11 * 200)]
+)
+def test_only_the_fast_search_thins_the_grid(search, nested, n_candidates):
+    X, y = regional_data(12, 0, 30)
+    assert len(tune_elastic_net(X, y, make_folds(12, 2), search, nested=nested).curve) == n_candidates

@@ -121,3 +121,21 @@ def test_age_from_cortical_thickness(real_data, tune):
     ridge = RidgeCV(np.logspace(0, 4, 20)).fit(X[train], y[train])
     ours, plain = (np.corrcoef(fit.predict(X[test]), y[test])[0, 1] for fit in (model, ridge))
     assert ours > plain - 0.06 > 0.6
+
+
+def test_a_nested_forest_predicts_like_the_full_one():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1100, 4))
+    y = np.abs(X[:, 0]) + X[:, 1] + 0.3 * rng.standard_normal(1100)
+    folds = make_folds(100, 3)
+    full = tune_forest(X[:100], y[:100], folds).model.predict(X[100:])
+    nested = tune_forest(X[:100], y[:100], folds, nested=True).model.predict(X[100:])
+    assert not np.array_equal(nested, full)
+    assert np.mean((nested - y[100:]) ** 2) < np.mean((full - y[100:]) ** 2) + 0.02 * y.var()
+
+
+def test_the_papers_forest_search_ignores_nesting():
+    X = np.random.default_rng(0).standard_normal((12, 2))
+    full, nested = (tune_forest(X, X[:, 0], make_folds(12, 2), "paper", nested=flag) for flag in (False, True))
+    pd.testing.assert_frame_equal(full.curve, nested.curve)
+    assert len(nested.model.roots) == 500

@@ -145,3 +145,13 @@ def test_bad_input(train):
         permutation_selection(X * np.nan, y, 1)
     with pytest.raises(DataError, match="within sites"):
         permutation_selection(X, y > 50, 1, sites=y > 50)
+
+
+def test_path_runs_choose_the_penalty_and_all_runs_are_summarised():
+    X, y = regional_data(60, 0, 8)
+    short = permutation_selection(X, y, 0.5, runs=2)
+    result = permutation_selection(X, y, 0.5, runs=5, path_runs=2)
+    pd.testing.assert_frame_equal(result.path, short.path)
+    pd.testing.assert_frame_equal(result.features, permutation_selection(X, y, 0.5, short.penalty, runs=5).features)
+    with pytest.raises(UsageError, match="path_runs"):
+        permutation_selection(X, y, 0.5, runs=5, path_runs=6)
