@@ -46,7 +46,7 @@ class GlobalMeasure:
         return "the cube root of lesion volume" if self.is_volume else self.name
 
     @property
-    def _voxel_volume(self) -> float | None:
+    def voxel_volume(self) -> float | None:
         """In mm³, or None unless the Space is a single grid."""
         grid = self.space.parts[0]
         if len(self.space.parts) > 1 or not isinstance(grid, Voxels):
@@ -61,7 +61,7 @@ class GlobalMeasure:
         elements = "regions" if self.space.is_regional else "elements"
         if not self.is_volume:
             return f"mean of {elements}"
-        return "mm3" if self._voxel_volume else f"{elements} out of {self.space.size}"
+        return "mm3" if self.voxel_volume else f"{elements} out of {self.space.size}"
 
     def of(self, totals: Totals) -> float:
         """The measure of one map."""
@@ -69,7 +69,7 @@ class GlobalMeasure:
 
     def _volume_of(self, totals: Totals) -> float:
         n_elements = totals.total / self.decoder.full_damage if self.are_graded else totals.n_numbers
-        return n_elements * (self._voxel_volume or 1)
+        return n_elements * (self.voxel_volume or 1)
 
     def _mean_of(self, totals: Totals) -> float:
         n_present = totals.n_numbers

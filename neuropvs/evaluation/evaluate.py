@@ -54,6 +54,8 @@ class Evaluation(Generic[Final]):
     new_deviations : mapping from method to array
         How far the final model's adjusted scores of new people will lie from the training mean: one for each scored
         row. A model partly fits the noise of its own cohort, whose scores therefore spread too far.
+    training_means : mapping from method to float
+        That training mean, less the target's. It is 0 unless a link bends the scores.
     assessment : Assessment
         The bootstrap's draws.
     test, intervals : str
@@ -72,6 +74,7 @@ class Evaluation(Generic[Final]):
     final: Mapping[str, Final]
     held_out: Mapping[str, Predictions]
     new_deviations: Mapping[str, np.ndarray]
+    training_means: Mapping[str, float]
     assessment: Assessment
     test: str
     intervals: str
@@ -243,8 +246,11 @@ class _Evaluator(Generic[Final]):
 
     def _new_deviations(self, held_out: HeldOut[Final], scored: Predictions) -> np.ndarray:
         """Folds shrink their scores by different amounts, but the ratio of new to training spread carries over."""
-        training_scores = held_out.leading_fold_scores[-1, self.splits.final_train]
-        return scored.scores[:1].sum(axis=0) * training_scores.std()
+        return scored.scores[:1].sum(axis=0) * self._final_scores(held_out).std()
+
+    def _final_scores(self, held_out: HeldOut[Final]) -> np.ndarray:
+        """The final fit's adjusted scores of its own training rows."""
+        return held_out.leading_fold_scores[-1, self.splits.final_train]
 
     def evaluation(
         self, target: Target, values: list[np.ndarray], held_out: Mapping[str, HeldOut[Final]]
@@ -283,6 +289,7 @@ class _Evaluator(Generic[Final]):
             final={method: final for method, final in finals.items() if final is not None},
             held_out=predictions,
             new_deviations={method: self._new_deviations(held_out[method], scored[method]) for method in held_out},
+            training_means={method: float(self._final_scores(held_out[method]).mean()) for method in held_out},
             assessment=assessment,
             test=claims.description,
             intervals=assessment.description,

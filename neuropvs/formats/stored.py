@@ -20,7 +20,7 @@ from neuropvs.formats.sidecars import JsonObject
 from neuropvs.formats.values import check_size
 from neuropvs.runtime.memory import GB
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MOST_BYTES = 4 * GB
 
 
@@ -66,7 +66,8 @@ def _check_header(arrays: Mapping[str, np.ndarray], kind: str) -> None:
         raise DataError(f"is a {arrays['kind']} file, where a {kind} file is needed.")
 
 
-def _checked_space(arrays: Mapping[str, np.ndarray]) -> Space:
+def stored_space(arrays: Mapping[str, np.ndarray]) -> Space:
+    """The Space that these arrays of a file describe, if it is sound."""
     space = space_from_arrays(arrays)
     space = labelled(space, space.name, space.cohort)  # Format version 1 named only fsaverage and fsLR meshes.
     check_size(space.full_size)
@@ -86,6 +87,6 @@ def read_stored_file(path: Path, kind: str) -> Iterator[Stored]:
         with np.load(path, allow_pickle=False) as archive:
             _check_header(archive, kind)
             arrays = dict(archive)
-        space = _checked_space(arrays)
+        space = stored_space(arrays)
         metadata = json.loads(str(arrays["metadata"]))
         yield Stored(metadata, space, arrays)

@@ -1,21 +1,34 @@
-"""Linear scores that travel between cohorts: what a model holds, how it scores a map, and its file."""
+"""Scores that travel between cohorts: what a model holds, how it scores a map, and its file."""
 
-from neuropvs.models.adjustment import GlobalCovariate, ScoreAdjustment, ScoreTerm, comparable_unit, covariate_ranges
+from neuropvs.models.adjustment import (
+    CovariateRegression,
+    GlobalCovariate,
+    ScoreAdjustment,
+    ScoreTerm,
+    comparable_unit,
+    covariate_ranges,
+)
 from neuropvs.models.distribution import PERCENTILES, Distribution
-from neuropvs.models.model import ARRAYS, MASK, PARTS, Model, Preprocessing, Scored, load_model
+from neuropvs.models.model import Model, Reading, Scored, load_model
+from neuropvs.models.rules import CombinedRule, LinearRule, Terms
+from neuropvs.models.view import LesionVolume, ModelView, Preprocessing
 
 __all__ = [
-    "ARRAYS",
-    "MASK",
-    "PARTS",
     "PERCENTILES",
+    "CombinedRule",
+    "CovariateRegression",
     "Distribution",
     "GlobalCovariate",
+    "LesionVolume",
+    "LinearRule",
     "Model",
+    "ModelView",
     "Preprocessing",
+    "Reading",
     "ScoreAdjustment",
     "ScoreTerm",
     "Scored",
+    "Terms",
     "comparable_unit",
     "covariate_ranges",
     "load_model",

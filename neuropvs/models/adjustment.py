@@ -1,8 +1,8 @@
 """What the covariates add to a model's score, kept so that it can be taken off a new person's."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,10 @@ from neuropvs.cohort.cells import category_key
 from neuropvs.cohort.global_measure import GlobalMeasure
 from neuropvs.evaluation.basis import CovariateBasis, Factor, Term
 from neuropvs.evaluation.covariates import Adjustment
+from neuropvs.evaluation.dataset import MAIN_VIEW
+from neuropvs.evaluation.design import Design
+from neuropvs.evaluation.splits import Splits
+from neuropvs.formats.sidecars import JsonObject
 from neuropvs.models.distribution import Distribution
 
 
@@ -25,142 +29,179 @@ class ScoreTerm:
 
 @dataclass(frozen=True)
 class GlobalCovariate:
-    """The global measure as a covariate. It comes from the map and not from a table."""
+    """A view's global measure as a covariate. It comes from the map and not from a table."""
 
     column: str
     is_volume: bool
     unit: str  # from `comparable_unit`
+    view: str = MAIN_VIEW
+    if_lacking: float | None = None  # what stands in for it in someone who has only other views
 
 
-@dataclass(frozen=True)
-class ScoreAdjustment:
-    """The regression of a model's score on the covariates. It has a number per covariate column, and none per feature.
+@dataclass(frozen=True, kw_only=True)
+class CovariateRegression:
+    """The regression of one score on the covariates. It has a number per covariate column, and none per feature.
 
     Attributes
     ----------
     intercept : float
-        Chosen so that the covariates add nothing to the training cohort's mean score.
     slopes : dict
         For each numeric covariate, what one unit of it adds to the score.
     levels : dict
         For each categorical covariate and for the site, what each level that was trained on adds.
-    distribution : Distribution
-        Of new people's adjusted scores.
     terms : tuple of ScoreTerm
         The curves and products of the flexible covariate model.
-    site : str or None
-        Which entry of `levels` holds the sites.
-    new_site_sd : float
-        How far a site that the model has not seen may shift the scores.
-    global_covariate : GlobalCovariate or None
-        The global measure, if it is among the `slopes`.
     """
 
     intercept: float
     slopes: dict[str, float]
     levels: dict[str, dict[str, float]]
-    distribution: Distribution
     terms: tuple[ScoreTerm, ...] = ()
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, design: Design, basis: CovariateBasis, train: np.ndarray) -> Self:
+        """Regress the scores of the rows in `train` on the columns of `basis`, which was made from `design`."""
+        matrix = basis.matrix[train]
+        site_intercepts, column_slopes = Adjustment(matrix).coefficients(scores)
+        row_intercepts = site_intercepts[matrix.sites]
+        mean_intercept = float(row_intercepts.mean())
+
+        # The basis has the numeric columns first, then a column for each level, and then the curves and products.
+        coefficients = iter(column_slopes.tolist())
+        numeric = design.covariates.select_dtypes("number")
+        categorical = design.covariates.drop(columns=numeric.columns)
+        slopes = {str(name): next(coefficients) for name in numeric}
+        levels = {str(name): _level_effects(column, train, coefficients) for name, column in categorical.items()}
+        terms = tuple(ScoreTerm(term, next(coefficients)) for term in basis.terms)
+
+        if design.sites is not None:
+            shifts = row_intercepts - mean_intercept
+            levels[str(design.sites.name)] = dict(zip(_keys(design.sites, train), shifts.tolist(), strict=True))
+        return cls(intercept=mean_intercept, slopes=slopes, levels=levels, terms=terms)
+
+    @classmethod
+    def from_metadata(cls, saved: JsonObject) -> Self:
+        """Rebuild the regression from a model file's JSON. Format version 1 has no terms."""
+        terms = []
+        for term in saved.get("terms", ()):
+            factors = tuple(Factor(**factor) for factor in term["factors"])
+            terms.append(ScoreTerm(factors, term["coefficient"]))
+        return cls(intercept=saved["intercept"], slopes=saved["slopes"], levels=saved["levels"], terms=tuple(terms))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreAdjustment:
+    """All that a model keeps of the covariates that were removed.
+
+    Attributes
+    ----------
+    regression : CovariateRegression
+        What they add to the score. For the training cohort's average person that is nothing.
+    distribution : Distribution
+        Of new people's adjusted scores.
+    site : str or None
+        Which entry of the regression's `levels` holds the sites.
+    new_site_sd : float
+        How far a site that the model has not seen may shift the scores.
+    global_covariates : tuple of GlobalCovariate
+        The global measures that are among the regression's `slopes`.
+    inner_regressions : tuple of CovariateRegression
+        A combined model is adjusted by these instead: one for each of its linear scores, and one after its link.
+    """
+
+    regression: CovariateRegression
+    distribution: Distribution
     site: str | None = None
     new_site_sd: float = 0.0
-    global_covariate: GlobalCovariate | None = None
+    global_covariates: tuple[GlobalCovariate, ...] = ()
+    inner_regressions: tuple[CovariateRegression, ...] = ()
 
     @classmethod
     def fit(
         cls,
         scores: np.ndarray,
         distribution: Distribution,
-        basis: CovariateBasis,
-        train: np.ndarray,
+        splits: Splits,
         *,
-        table: pd.DataFrame,
-        site: pd.Series | None,
-        global_measure: GlobalMeasure | None,
+        global_covariates: Iterable[GlobalCovariate],
+        inner_effects: np.ndarray | None = None,
     ) -> Self:
-        """Regress the training rows' scores on their covariates.
+        """Regress the scores of the final training rows on their covariates.
 
         Parameters
         ----------
         scores : array of shape (n_train,)
-            The scores of the rows in `train`, with no covariate removed.
+            With no covariate removed.
         distribution : Distribution
             Of new people's adjusted scores.
-        basis : CovariateBasis
-            The columns that were removed, for every row.
-        train : array of shape (n_train,)
-            The numbers of the training rows.
-        table : DataFrame
-            The covariates from which `basis` was made, with the global measure if it was removed.
-        site : Series or None
-            Every row's site, under the name of the user's column.
-        global_measure : GlobalMeasure or None
-            The global measure, if it was removed.
+        splits : Splits
+        global_covariates : iterable of GlobalCovariate
+            The global measures that were removed.
+        inner_effects : array of shape (n_train, n_scores + 1), optional
+            What the covariates add within a combined model.
         """
-        design = basis.matrix[train]
-        site_intercepts, column_slopes = Adjustment(design).coefficients(scores)
-        row_intercepts = site_intercepts[design.sites]
-        mean_intercept = float(row_intercepts.mean())
-
-        # The basis has the numeric columns first, then a column for each level, and then the curves and products.
-        coefficients = iter(column_slopes.tolist())
-        numeric = table.select_dtypes("number")
-        categorical = table.drop(columns=numeric.columns)
-        slopes = {str(name): next(coefficients) for name in numeric}
-        levels = {str(name): _level_effects(column, train, coefficients) for name, column in categorical.items()}
-        terms = tuple(ScoreTerm(term, next(coefficients)) for term in basis.terms)
+        design = splits.design
+        train = splits.final_train
+        regression = CovariateRegression.fit(scores - scores.mean(), design, splits.basis, train)
+        inner_columns = () if inner_effects is None else inner_effects.T
+        inner_regressions = [CovariateRegression.fit(column, design, splits.basis, train) for column in inner_columns]
 
         site_column = None
         new_site_sd = 0.0
-        if site is not None:
-            site_column = str(site.name)
-            shifts = row_intercepts - mean_intercept
-            site_keys = [category_key(str(level)) for level in site.iloc[train]]
-            levels[site_column] = dict(zip(site_keys, shifts.tolist(), strict=True))
-            new_site_sd = _new_site_sd(shifts, n_sites=len(levels[site_column]))
-
-        global_covariate = None
-        if global_measure:
-            global_covariate = GlobalCovariate(
-                column=global_measure.covariate_name,
-                is_volume=global_measure.is_volume,
-                unit=comparable_unit(global_measure),
-            )
+        if design.sites is not None:
+            site_column = str(design.sites.name)
+            shift_of_site = regression.levels[site_column]
+            shifts = np.array([shift_of_site[key] for key in _keys(design.sites, train)])
+            new_site_sd = _new_site_sd(shifts, n_sites=len(shift_of_site))
 
         return cls(
-            intercept=mean_intercept - float(scores.mean()),
-            slopes=slopes,
-            levels=levels,
+            regression=regression,
             distribution=distribution,
-            terms=terms,
             site=site_column,
             new_site_sd=new_site_sd,
-            global_covariate=global_covariate,
+            global_covariates=tuple(global_covariates),
+            inner_regressions=tuple(inner_regressions),
         )
+
+    def to_metadata(self) -> JsonObject:
+        """As a model file's JSON, in which the regression's fields lie beside the others."""
+        saved = asdict(self)
+        regression = saved.pop("regression")
+        return {**regression, **saved}
 
     @classmethod
-    def from_metadata(cls, saved: dict[str, Any]) -> Self:
-        """Rebuild the adjustment from a model file's JSON. Format version 1 has the first four fields alone."""
-        terms = []
-        for term in saved.get("terms", ()):
-            factors = tuple(Factor(**factor) for factor in term["factors"])
-            terms.append(ScoreTerm(factors, term["coefficient"]))
-
-        global_covariate = None
-        if saved.get("global_covariate"):
-            global_covariate = GlobalCovariate(**saved["global_covariate"])
-
-        return replace(
-            cls(**saved),
+    def from_metadata(cls, saved: JsonObject) -> Self:
+        """Rebuild the adjustment from the JSON of any format version."""
+        global_covariates = saved.get("global_covariates", [])
+        if saved.get("global_covariate"):  # Format version 2 has one view.
+            global_covariates = [saved["global_covariate"]]
+        return cls(
+            regression=CovariateRegression.from_metadata(saved),
             distribution=Distribution(**saved["distribution"]),
-            terms=tuple(terms),
-            global_covariate=global_covariate,
+            site=saved.get("site"),
+            new_site_sd=saved.get("new_site_sd", 0.0),
+            global_covariates=tuple(GlobalCovariate(**covariate) for covariate in global_covariates),
+            inner_regressions=tuple(map(CovariateRegression.from_metadata, saved.get("inner_regressions", ()))),
         )
+
+    @property
+    def slopes(self) -> dict[str, float]:
+        return self.regression.slopes
+
+    @property
+    def levels(self) -> dict[str, dict[str, float]]:
+        return self.regression.levels
 
     @property
     def columns(self) -> list[str]:
         """The covariates that come from a table, with the site."""
-        from_maps = self.global_covariate.column if self.global_covariate else None
-        return [name for name in (*self.slopes, *self.levels) if name != from_maps]
+        from_maps = [covariate.column for covariate in self.global_covariates]
+        return [name for name in (*self.slopes, *self.levels) if name not in from_maps]
+
+
+def _keys(column: pd.Series, rows: np.ndarray) -> list[str]:
+    """The levels of these rows, as a model's file spells them."""
+    return [category_key(str(level)) for level in column.iloc[rows]]
 
 
 def _level_effects(column: pd.Series, train: np.ndarray, coefficients: Iterator[float]) -> dict[str, float]:

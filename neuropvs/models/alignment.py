@@ -13,8 +13,8 @@ from neuropvs.brain.sameness import difference
 from neuropvs.errors import DataError
 from neuropvs.evaluation.targets import is_reversed
 from neuropvs.formats.nifti import reorient
-from neuropvs.models.model import Preprocessing
 from neuropvs.models.shared import RemovedCovariates, Shared
+from neuropvs.models.view import Preprocessing
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary
 

@@ -11,7 +11,7 @@ from neuropvs.cohort.phenotype import Phenotype
 from neuropvs.cohort.sites import NO_SITE
 from neuropvs.errors import DataError, listing
 from neuropvs.evaluation.basis import Factor, term_values
-from neuropvs.models.adjustment import ScoreAdjustment
+from neuropvs.models.adjustment import CovariateRegression, ScoreAdjustment
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ class Effects(NamedTuple):
     values: np.ndarray  # what the covariates add to the score; NaN where they are not all usable
     notes: list[str]  # what was done, in words
     at_new_site: np.ndarray
+    inner: np.ndarray | None = None  # (n_visits, n_scores + 1): what they add within a combined model
 
     @classmethod
     def unknown(cls, n_visits: int, reason: str) -> Self:
@@ -49,7 +50,7 @@ def covariate_effects(
 ) -> Effects:
     """What each visit's covariates add to its score. A level or site that is new gets the average effect.
 
-    from_maps : the global measure, under its name as a covariate, if the model removes it
+    from_maps : the global measures that the model removes, under their names as covariates
     training_ranges : the lowest and highest value of each numeric covariate, where the model records them
     site_option : --site
     """
@@ -68,11 +69,8 @@ def covariate_effects(
         levels[adjustment.site] = _site_keys(phenotype, adjustment.site, site_option)
     is_new = {name: _is_new(name, levels[name], known) for name, known in adjustment.levels.items()}
 
-    main_effects = {name: slope * numbers[name] for name, slope in adjustment.slopes.items()}
-    for name, level_effects in adjustment.levels.items():
-        known_effects = levels[name].map(level_effects).to_numpy(dtype=float)
-        main_effects[name] = np.where(is_new[name], 0, known_effects)
-    is_missing = {name: np.isnan(values) for name, values in main_effects.items()}
+    is_missing = {name: np.isnan(values) for name, values in numbers.items()}
+    is_missing |= {name: keys.isna().to_numpy() for name, keys in levels.items()}
 
     def values_of(factor: Factor) -> np.ndarray:
         if factor.level is None:
@@ -80,11 +78,20 @@ def covariate_effects(
         has_level = levels[factor.column] == category_key(factor.level)
         return np.where(is_new[factor.column], factor.centre, has_level)
 
-    term_effects = [term.coefficient * term_values(term.factors, values_of) for term in adjustment.terms]
+    def effects_in(regression: CovariateRegression) -> np.ndarray:
+        effects = [slope * numbers[name] for name, slope in regression.slopes.items()]
+        for name, level_effects in regression.levels.items():
+            known_effects = levels[name].map(level_effects).to_numpy(dtype=float)
+            effects.append(np.where(is_new[name], 0, known_effects))
+        effects += [term.coefficient * term_values(term.factors, values_of) for term in regression.terms]
+        return regression.intercept + np.sum(effects, axis=0)
+
+    inner_effects = [effects_in(regression) for regression in adjustment.inner_regressions]
     return Effects(
-        values=adjustment.intercept + np.sum([*main_effects.values(), *term_effects], axis=0),
+        values=effects_in(adjustment.regression),
         notes=[_note(row, is_far, is_missing, is_new) for row in range(n_visits)],
         at_new_site=is_new[adjustment.site] if adjustment.site else np.zeros(n_visits, dtype=bool),
+        inner=np.column_stack(inner_effects) if inner_effects else None,
     )
 
 

@@ -6,9 +6,12 @@ import numpy as np
 
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks, map_blocks
 from neuropvs.evaluation.covariates import Adjustment, DesignMatrix
+from neuropvs.evaluation.dataset import MAIN_VIEW
 from neuropvs.models.distribution import Distribution
 from neuropvs.models.model import Model
+from neuropvs.models.rules import LinearRule
 from neuropvs.models.shared import Shared
+from neuropvs.models.view import ModelView
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary
 from neuropvs.pvs.summary_fit import SummaryFit, fit_summary
@@ -47,17 +50,20 @@ def model_from_summaries(
     assert reference.preprocessing is not None, "a reference is always from a file that records it"
     targets = [summary.target for summary in summaries if summary.target]
     score_sd = fit.score_sd * _expected_widening(summaries, reference)
-    return Model(
+    view = ModelView(
         space=reference.space.subset(fit.used),
-        method="pvsB",
-        target=targets[0] if targets else UNNAMED_TARGET,
-        n=n,
-        intercept=fit.intercept,
         preprocessing=reference.preprocessing,
-        distribution=Distribution.normal(fit.score_mean, score_sd),
         weights=fit.coef[fit.used].astype(np.float32),
         mean=reference.content.mean[fit.used].astype(np.float32),
         sd=reference.content.sd[fit.used].astype(np.float32),
+    )
+    return Model(
+        method="pvsB",
+        target=targets[0] if targets else UNNAMED_TARGET,
+        n=n,
+        views={MAIN_VIEW: view},
+        rule=LinearRule(fit.intercept),
+        distribution=Distribution.normal(fit.score_mean, score_sd),
         in_target_units=fit.in_target_units,
         levels=first_levels(summaries),
         details={

@@ -1,61 +1,56 @@
 """The one type that scores a map, is saved and is loaded."""
 
 import os
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
+import joblib
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neuropvs.brain import Space
-from neuropvs.brain.arrays import space_from_arrays, space_to_arrays
-from neuropvs.errors import DataError
+from neuropvs.brain.arrays import space_to_arrays
+from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.evaluation.inputs import masked_as_nan
+from neuropvs.formats.sidecars import JsonObject
 from neuropvs.formats.stored import Stored, read_stored_file, write_stored
 from neuropvs.models.adjustment import ScoreAdjustment
 from neuropvs.models.distribution import Distribution
+from neuropvs.models.rules import LinearRule, Rule, Terms
+from neuropvs.models.storage import read_formula, store_formula
+from neuropvs.models.view import ModelView, Preprocessing
 
-# How a model's fields lie in its file. The Space has arrays of its own, and any other field is plain JSON.
-ARRAYS = ("weights", "mean", "sd", "low", "high")  # each is an array with a value for every feature
-PARTS = ("preprocessing", "distribution", "adjustment")  # each is an object in the JSON
-MASK = "input_"  # begins the names of the arrays that describe `input_mask`
+# The fields of a model that lie in its file's JSON as they are.
+PLAIN_FIELDS = (
+    "method",
+    "target",
+    "n",
+    "held_out_sd",
+    "in_sample_distribution",
+    "levels",
+    "in_target_units",
+    "details",
+)
 
 
-@dataclass(frozen=True)
-class Preprocessing:
-    """What the training maps were, and what was done to them.
-
-    Attributes
-    ----------
-    statistic : str or None
-        What the maps held, such as "effect" or "thickness", if their names or the user said.
-    masks : bool
-        Whether they were masks, such as lesions.
-    zeros : {"data", "missing"}
-        What an exact 0 meant.
-    smooth : float or None
-        The FWHM, in mm, by which they were smoothed.
-    """
-
-    statistic: str | None
-    masks: bool
-    zeros: Literal["data", "missing"]
-    smooth: float | None
+class NotOfThisModelError(UsageError, AttributeError):
+    """A model was asked for what only a linear model, or a model of one view, has."""
 
 
 class Scored(NamedTuple):
-    """What a model makes of one map.
+    """What a model makes of one person's map, or maps.
 
     Attributes
     ----------
     score : float
         The model's score, with no covariate removed.
     coverage : float
-        The share of the score's weight that the map has values for.
+        The share of the score's weight that the map has values for. Of several maps, the least.
     distance : float
         The root mean square of the map's values, in training SDs from the training mean. It is about 1 for a map
-        like the training maps.
+        like the training maps. Of several maps, the greatest.
     """
 
     score: float
@@ -63,37 +58,41 @@ class Scored(NamedTuple):
     distance: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """A linear score that can be applied to other people's maps.
+class Reading(NamedTuple):
+    """One map, reduced to what a model needs of it."""
 
-    For a map x on the features of `space`, with its gaps filled by `mean`::
+    terms: np.ndarray
+    coverage: float
+    distance: float
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model:
+    """A score that can be applied to other people's maps.
+
+    Most models are linear. For a map x on the features of `space`, with its gaps filled by `mean`::
 
         score = intercept + sum(weights * clip(x, low, high))
+
+    With several views the sum runs over them all. The method `combined` has a linear score for each view, and for each
+    view that it derives. It adds them up with its shares, and passes the sum through a rising curve.
 
     A model holds no participant's ID, map or score. Analyses make models, and `load_model` reads their files.
 
     Attributes
     ----------
-    space : Space
-        The vertices, voxels or regions that have a weight.
     method : str
-        The method that was fitted, such as "pvsB" or "elasticNet".
+        The method that was fitted, such as "combined", "pvsB" or "elasticNet".
     target : str
         The column that it predicts.
     n : int
         The number of rows that it was trained on.
-    intercept : float
-    preprocessing : Preprocessing
-        What the training maps were, and what was done to them.
+    views : mapping from name to ModelView
+        The measures that it takes of each person, each with its own `space`, `weights`, `mean` and `sd`.
+    rule : LinearRule or CombinedRule
+        How the views make a score. That of a combined model has the shares and the link, in `rule.final`.
     distribution : Distribution
         Of the scores of people like those of the training cohort.
-    weights, mean, sd : arrays of shape (space.size,)
-        Each feature's weight in the maps' own units, and its mean and SD in training.
-    low, high : arrays of shape (space.size,), or None
-        The limits to which a regional model clips outlying values.
-    input_mask : Space or None
-        The training run's mask in its files' layout, where that bears on smoothing or on means.
     adjustment : ScoreAdjustment or None
         What the covariates add to the score, if any were removed.
     held_out_sd : float or None
@@ -104,10 +103,12 @@ class Model:
         What 0 and 1 stand for, if the target is binary.
     in_target_units : bool
         Whether the score is in the target's units. One that is made from t or z maps is not.
-    own_atlas : bool
-        Whether the regions are those of an atlas that is not bundled.
     details : dict
         What the method records of its fit, such as its signal fraction.
+    space, preprocessing, mean, sd
+        Those of its view, if it has just one.
+    weights, intercept, low, high
+        Of the formula above, if the model is linear and has just one view.
 
     Examples
     --------
@@ -136,73 +137,151 @@ class Model:
     (True, True)
     """
 
-    space: Space
     method: str
     target: str
     n: int
-    intercept: float
-    preprocessing: Preprocessing
+    views: Mapping[str, ModelView]
+    rule: Rule
     distribution: Distribution
-    weights: np.ndarray
-    mean: np.ndarray
-    sd: np.ndarray
-    low: np.ndarray | None = None
-    high: np.ndarray | None = None
-    input_mask: Space | None = None
     adjustment: ScoreAdjustment | None = None
     held_out_sd: float | None = None
     in_sample_distribution: bool = False
     levels: list[str] | None = None
     in_target_units: bool = True
-    own_atlas: bool = False
-    details: dict[str, Any] = field(default_factory=dict)
+    details: JsonObject = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return f"<Model: {self.method} of {self.target}, n = {self.n:,}, {self.space.size:,} weights>"
+        n_features = sum(view.space.size for view in self.views.values())
+        size = f"{n_features:,} weights" if self.is_linear else f"{n_features:,} features"
+        if len(self.views) > 1:
+            size += f" in the views {listing(self.views)}"
+        return f"<Model: {self.method} of {self.target}, n = {self.n:,}, {size}>"
 
-    def score(self, values: ArrayLike) -> Scored:
-        """Score one map.
+    @property
+    def is_linear(self) -> bool:
+        """Whether the score is a weighted sum of the features."""
+        return isinstance(self.rule, LinearRule)
+
+    # What a model of one view, or a linear one, has besides
+
+    def _only_view(self, attribute: str) -> ModelView:
+        if len(self.views) > 1:
+            raise NotOfThisModelError(
+                f"This model has several views ({listing(self.views)}), each with its own {attribute}. "
+                f"Ask for one, as in model.views[{next(iter(self.views))!r}].{attribute}."
+            )
+        (view,) = self.views.values()
+        return view
+
+    def _linear_rule(self, attribute: str) -> LinearRule:
+        if not isinstance(self.rule, LinearRule):
+            raise NotOfThisModelError(
+                f"The {self.method} model is not a weighted sum of a map, so it has no {attribute}. Apply it with "
+                "model.score. For a score that is one weight map, take the pvsAuto or pvsB model of the same result."
+            )
+        return self.rule
+
+    def _weighted_view(self, attribute: str) -> ModelView:
+        self._linear_rule(attribute)
+        return self._only_view(attribute)
+
+    @property
+    def space(self) -> Space:
+        return self._only_view("space").space
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._only_view("preprocessing").preprocessing
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._only_view("mean").mean
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self._only_view("sd").sd
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._weighted_view("weights").weights
+
+    @property
+    def low(self) -> np.ndarray | None:
+        return self._weighted_view("low").low
+
+    @property
+    def high(self) -> np.ndarray | None:
+        return self._weighted_view("high").high
+
+    @property
+    def intercept(self) -> float:
+        return self._linear_rule("intercept").intercept
+
+    # Scoring
+
+    def score(self, values: ArrayLike | Mapping[str, ArrayLike]) -> Scored:
+        """Score one person.
 
         Parameters
         ----------
-        values : array of shape (space.full_size,)
+        values : array of shape (space.full_size,), or a mapping from view name to such an array
             The whole map as its files hold it, left hemisphere first, with NaN where it has no value. For a row of a
-            cohort's matrix, that is `cohort.space.expand(row)`.
+            cohort's matrix, that is `cohort.space.expand(row)`. But give a combined model the whole of a lesion, since
+            it also uses damage outside its features. Leave out a view that the person lacks.
 
         Returns
         -------
         Scored
             The `score`, the `coverage` of the model's weight, and the map's `distance` from the training maps.
         """
-        whole_map = masked_as_nan(values)
-        if whole_map.shape != (self.space.full_size,):
-            raise DataError(
-                f"The model scores a map of {self.space.full_size:,} values ({self.space}), but this one has shape "
-                f"{whole_map.shape}. For a row of a cohort on that Space, pass cohort.space.expand(row)."
-            )
-        features = whole_map[self.space.positions]
-        is_present = np.isfinite(features)
-        filled = np.where(is_present, features, self.mean)
-        clipped = np.clip(filled, self.low, self.high)
+        if not isinstance(values, Mapping):
+            if len(self.views) > 1:
+                raise UsageError(
+                    f"This model has several views. Pass a dict with some of the keys {listing(self.views)}."
+                )
+            values = dict.fromkeys(self.views, values)
+        if not values:
+            raise UsageError(f"There is no map to score. The model's views are {listing(self.views)}.")
+
+        readings = {name: self.read(name, whole_map) for name, whole_map in values.items()}
+        # Beside other views, a map with no values is a view that the person lacks.
+        readings = {name: reading for name, reading in readings.items() if reading.coverage > 0} or readings
+        (score,) = self.scores(self.terms([readings]))
         return Scored(
-            score=float(clipped @ self.weights + self.intercept),
-            coverage=self._coverage(is_present),
-            distance=self._distance(filled, is_present),
+            score=float(score),
+            coverage=min(reading.coverage for reading in readings.values()),
+            distance=max(reading.distance for reading in readings.values()),
         )
 
-    def _coverage(self, is_present: np.ndarray) -> float:
-        """A feature counts by how far one SD of it moves the score."""
-        influence = np.abs(self.weights * self.sd)
-        if not influence.any():
-            return float(is_present.mean())
-        return float(influence[is_present].sum() / influence.sum())
+    def read(self, name: str, values: ArrayLike) -> Reading:
+        """Reduce one whole map of the view `name` to what the model needs of it."""
+        if name not in self.views:
+            raise UsageError(f"The model has no view {name!r}. Its views are {listing(self.views)}.")
+        view = self.views[name]
+        whole_map = masked_as_nan(values)
+        if whole_map.shape != (view.space.full_size,):
+            kind = f"{name} map" if len(self.views) > 1 else "map"
+            raise DataError(
+                f"The model scores a {kind} of {view.space.full_size:,} values ({view.space}), but this one has shape "
+                f"{whole_map.shape}. For a row of a cohort on that Space, pass cohort.space.expand(row)."
+            )
+        features = whole_map[view.space.positions]
+        return Reading(self.rule.terms_of(name, view, whole_map), view.coverage(features), view.distance(features))
 
-    def _distance(self, features: np.ndarray, is_present: np.ndarray) -> float:
-        is_comparable = is_present & (self.sd > 0)
-        if not is_comparable.any():
-            return np.nan
-        z = (features - self.mean)[is_comparable] / self.sd[is_comparable]
-        return float(np.sqrt(np.mean(z**2)))
+    def terms(self, people: Sequence[Mapping[str, Reading]]) -> Terms:
+        """Add up each person's readings, which are by the names of the views that they have."""
+        sums = np.zeros((len(people), self.rule.n_terms))
+        for row, readings in enumerate(people):
+            for reading in readings.values():
+                sums[row] += reading.terms
+        has_view = {name: np.array([name in readings for readings in people], dtype=bool) for name in self.views}
+        return Terms(sums, has_view)
+
+    def scores(self, terms: Terms) -> np.ndarray:
+        """Each person's score with no covariate removed, or NaN if they have no view."""
+        return self.rule.scores(self.views, terms)
+
+    # Its file
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the model to an .npz file of plain arrays, which `load_model` and ``--model`` read.
@@ -222,24 +301,20 @@ class Model:
         if file.suffix.lower() != ".npz" or file.is_dir():
             file = file / f"model-{self.method}.npz"
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_stored(file, "model", Stored(self._metadata(), self.space, self._arrays()))
+        write_stored(file, "model", self._stored())
         return file
 
-    def _metadata(self) -> dict[str, Any]:
-        metadata = {}
-        for entry in fields(self):
-            if entry.name in ("space", "input_mask", *ARRAYS):
-                continue
-            value = getattr(self, entry.name)
-            metadata[entry.name] = asdict(value) if entry.name in PARTS and value else value
-        return metadata
+    def fingerprint(self) -> str:
+        """Text that changes whenever the content of the model's file would."""
+        stored = self._stored()
+        return str(joblib.hash((stored.metadata, space_to_arrays(stored.space), stored.arrays)))
 
-    def _arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in ARRAYS if getattr(self, name) is not None}
-        if self.input_mask:
-            for name, array in space_to_arrays(self.input_mask).items():
-                arrays[MASK + name] = array
-        return arrays
+    def _stored(self) -> Stored:
+        formula = store_formula(self.views, self.rule)
+        metadata = {name: getattr(self, name) for name in PLAIN_FIELDS}
+        metadata["distribution"] = asdict(self.distribution)
+        metadata["adjustment"] = self.adjustment.to_metadata() if self.adjustment else None
+        return formula._replace(metadata=metadata | formula.metadata)
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -267,24 +342,14 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     Model : What it holds, with an example of saving, loading and scoring.
     """
     # Within this block, a missing key or a wrong value is reported as damage to the file.
-    with read_stored_file(Path(path), "model") as (metadata, space, arrays):
-        del metadata["written_by"]
-        metadata["preprocessing"] = Preprocessing(**metadata["preprocessing"])
-        metadata["distribution"] = Distribution(**metadata["distribution"])
-        if metadata["adjustment"]:
-            metadata["adjustment"] = ScoreAdjustment.from_metadata(metadata["adjustment"])
+    with read_stored_file(Path(path), "model") as stored:
+        views, rule = read_formula(stored)
+        metadata = stored.metadata
         metadata.setdefault("in_sample_distribution", metadata["held_out_sd"] is not None)
-
-        mask_arrays = {name.removeprefix(MASK): array for name, array in arrays.items() if name.startswith(MASK)}
-        if mask_arrays:
-            metadata["input_mask"] = space_from_arrays(mask_arrays)
-
-        feature_arrays = {name: arrays[name] for name in ARRAYS if name in arrays}
-        metadata.update(feature_arrays)
-        model = Model(space, **metadata)
-
-        if any(array.shape != (space.size,) for array in feature_arrays.values()):
-            raise ValueError("its weights do not fit its Space")
-        if not np.isfinite(np.r_[model.weights, model.mean, model.sd, model.intercept]).all():
-            raise ValueError("it holds missing or infinite values")
-        return model
+        return Model(
+            views=views,
+            rule=rule,
+            distribution=Distribution(**metadata["distribution"]),
+            adjustment=ScoreAdjustment.from_metadata(metadata["adjustment"]) if metadata["adjustment"] else None,
+            **{name: metadata[name] for name in PLAIN_FIELDS if name in metadata},
+        )

@@ -6,6 +6,7 @@ from scipy import stats
 
 from neuropvs.cohort.identity import natural_order
 from neuropvs.models.model import Model
+from neuropvs.models.view import ModelView
 
 CHANCE_AGREEMENT = 1e-4  # the p-value under which two cohorts' IDs are taken to name the same people
 
@@ -34,15 +35,15 @@ def agree_by_id(first: pd.Series, second: pd.Series) -> bool:
     return bool(test.pvalue < CHANCE_AGREEMENT)
 
 
-def compared_features(model: Model) -> np.ndarray:
-    """The places of at most about a thousand of the model's features that vary, spread evenly."""
-    varying = np.flatnonzero(model.sd > 0)
-    stride = 1 + model.space.size // FEATURES_COMPARED
+def compared_features(view: ModelView) -> np.ndarray:
+    """The places of at most about a thousand of the view's features that vary, spread evenly."""
+    varying = np.flatnonzero(view.sd > 0)
+    stride = 1 + view.space.size // FEATURES_COMPARED
     return varying[::stride]
 
 
-def has_the_training_mean(model: Model, values: np.ndarray) -> bool:
-    """Whether this cohort's mean map lies nearer to the model's than that of other people could.
+def has_the_training_mean(model: Model, view: ModelView, values: np.ndarray) -> bool:
+    """Whether this cohort's mean map of one view lies nearer to the model's than that of other people could.
 
     The means of separate cohorts of n and m people differ by a squared distance of about (1/n + 1/m) times the total
     variance. People who are in both shrink it. The ratio of the distance to that expectation is compared with a
@@ -52,14 +53,14 @@ def has_the_training_mean(model: Model, values: np.ndarray) -> bool:
     """
     if not model.details.get("own_reference", True):
         return False  # The mean is that of a reference, whose people taught the model nothing about the target.
-    places = compared_features(model)
+    places = compared_features(view)
     if len(places) == 0:
         return False
 
     n_rows = len(values)
-    n_training = model.details.get("n_reference", model.n)
-    training_mean = model.mean[places]
-    training_sd = model.sd[places]
+    n_training = model.details.get("n_reference", view.n or model.n)
+    training_mean = view.mean[places]
+    training_sd = view.sd[places]
     if n_training * np.mean((training_mean / training_sd) ** 2) < NEARLY_CENTRED:
         return False  # Every cohort that was centred beforehand has this mean.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from neuropvs.brain import Space
 from neuropvs.formats.stored import Stored, read_stored_file, write_stored
-from neuropvs.models.model import Preprocessing
+from neuropvs.models.view import Preprocessing
 from neuropvs.pvs.reference import Reference
 from neuropvs.pvs.summary import Summary
 

@@ -14,6 +14,7 @@ from neuropvs.cohort.supplied import BrainInput, PhenotypeInput, split_inputs
 from neuropvs.cohort.view_inputs import named_views
 from neuropvs.errors import UnknownLevelError, UsageError
 from neuropvs.evaluation.splits import Splitter
+from neuropvs.models import Model
 from neuropvs.results import Results
 from neuropvs.workflows.applicability import check_options_apply
 from neuropvs.workflows.config import VIEWS, read_config
@@ -61,6 +62,7 @@ def analyse(
         Any option of the command line, with `_` for `-`: `target`, `covariates`, `analysis`, `site`, `contrast`,
         `model` and so on. One value may stand for a list. `cv` also takes a scikit-learn splitter, which is given the
         families as its groups and the rows in the order of their IDs, and is refused if it parts a family.
+        `model` takes a file or a `Model`.
         `views` maps each view's name to its own options, as the sections [views.NAME] of a config file do:
         ``views={"faces": {"contrast": "faces"}, "anatomy": {"folder": "freesurfer", "region_table": [...]}}``.
 
@@ -134,6 +136,12 @@ def _options(brain: BrainInput, phenotype: PhenotypeInput, output: Path | None, 
     else:
         raise UsageError("cv takes 'kfold', 'site' or a scikit-learn splitter. For a number of folds, use folds.")
 
+    model = given.get("model")
+    if isinstance(model, Model):
+        del given["model"]
+    else:
+        model = None
+
     selection = take_options(Selection, given)
     columns = replace(take_options(Columns, given), phenotype=table_paths)
     design = take_options(DesignOptions, given)
@@ -144,7 +152,7 @@ def _options(brain: BrainInput, phenotype: PhenotypeInput, output: Path | None, 
         raise UsageError(_unknown_option(next(iter(given))))
     if output is None:
         _check_needs_no_output(running)
-    return Options(root, output, selection, columns, design, methods, running, supplied, splitter, views)
+    return Options(root, output, selection, columns, design, methods, running, supplied, splitter, views, model)
 
 
 def _unknown_option(name: str) -> str:

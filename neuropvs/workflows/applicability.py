@@ -63,7 +63,7 @@ def _group_problems(options: Options) -> list[str]:
         return ["The group level needs --target COLUMN."]
 
     also_needed = ""
-    if options.methods.model:
+    if options.has_model:
         also_needed = ", and no --model"
     elif not options.design.target:
         also_needed = ", and --target"

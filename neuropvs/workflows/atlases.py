@@ -11,11 +11,11 @@ from neuropvs.anatomy.regions import SUBCORTICAL_REGIONS
 from neuropvs.brain import Edges, Space
 from neuropvs.cohort.selection import locate
 from neuropvs.errors import DataError, MissingInputError, UsageError
-from neuropvs.models import Model
+from neuropvs.models import ModelView
 from neuropvs.workflows.atlas_choice import AtlasChoice
 
 
-def atlas_of(choice: AtlasChoice, space: Space, model: Model | None = None) -> anatomy.Atlas | None:
+def atlas_of(choice: AtlasChoice, space: Space, model: ModelView | None = None) -> anatomy.Atlas | None:
     """What --atlas names or gives; else the bundled atlas of `model`'s regions, or the default. Tables need none."""
     if space.is_regional:
         if choice.given:
@@ -59,7 +59,7 @@ def _regions_as_nodes(space: Space) -> Edges:
     return unnamed if names == unnamed.labels else Edges(len(names), tuple(names))
 
 
-def atlas_for_model(choice: AtlasChoice, model: Model, space: Space) -> anatomy.Atlas | None:
+def atlas_for_model(choice: AtlasChoice, model: ModelView, space: Space) -> anatomy.Atlas | None:
     """The atlas that turns data in `space` into the model's regions, if they need one. Other regions are refused."""
     if not model.space.is_regional:
         return None

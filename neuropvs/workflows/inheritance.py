@@ -7,7 +7,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from neuropvs.cohort.opening import BrainData, open_phenotype
+from neuropvs.cohort.opening import open_phenotype
 from neuropvs.cohort.phenotype import Phenotype
 from neuropvs.cohort.views import Views
 from neuropvs.errors import listing
@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 NO_COVARIATES = ("none",)
 
 
-def with_models_covariates(options: Options, model: Model, brain: BrainData | Views) -> Options:
+def with_models_covariates(options: Options, model: Model, views: Views) -> Options:
     """The options, with the model's covariates and global measure where the user chose none of their own."""
     adjustment = model.adjustment
 
     design = options.design
-    if adjustment and adjustment.global_covariate and design.global_measure is None:
+    if adjustment and adjustment.global_covariates and design.global_measure is None:
         design = replace(design, global_measure="remove")
 
     columns = options.columns
@@ -33,7 +33,7 @@ def with_models_covariates(options: Options, model: Model, brain: BrainData | Vi
         columns = replace(columns, covariates=())
     elif adjustment and not columns.covariates:
         wanted = _covariates_to_inherit(adjustment, design.target)
-        phenotype = open_phenotype(options.input, brain, options.selection, columns, wanted, supplied=options.supplied)
+        phenotype = open_phenotype(options.input, views, options.selection, columns, wanted, supplied=options.supplied)
         covariates = _those_present(wanted, phenotype)
         categorical = [name for name in covariates if name in adjustment.levels]
         columns = replace(columns, covariates=covariates, categorical=(*columns.categorical, *categorical))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from neuropvs.cohort.selection import Columns, Selection
+from neuropvs.cohort.selection import Columns, Selection, locate
 from neuropvs.cohort.supplied import Supplied
 from neuropvs.cohort.view_inputs import ViewInput
 from neuropvs.errors import UsageError
@@ -14,11 +14,13 @@ from neuropvs.workflows.atlas_choice import AtlasChoice
 
 if TYPE_CHECKING:
     from neuropvs.evaluation.splits import Splitter
+    from neuropvs.models import Model
 
     PVSMethod = str
     Algorithm = str
 else:
     Splitter = object
+    Model = object
     PVSMethod = Literal[names_of("pvs")]
     Algorithm = Literal[names_of("regions")]
 
@@ -130,6 +132,7 @@ class Options:
     supplied : inputs that were passed from Python
     splitter : a scikit-learn splitter, in place of our own folds
     views : those that the user named, in a config file or from Python. Each has the shared selection under its own
+    supplied_model : a model that was passed from Python, in place of the file that `methods.model` names
     """
 
     input: Path
@@ -142,6 +145,7 @@ class Options:
     supplied: Supplied = field(default_factory=Supplied)
     splitter: Splitter | None = None
     views: Mapping[str, ViewInput] = field(default_factory=dict)
+    supplied_model: Model | None = None
 
     def __post_init__(self) -> None:
         design = self.design
@@ -169,7 +173,7 @@ class Options:
             "--explain none cannot go with other explanations.": (
                 "none" not in methods.explain or len(set(methods.explain)) == 1
             ),
-            "--model validates a saved model: leave out --analysis and --share.": not methods.model
+            "--model validates a saved model: leave out --analysis and --share.": not self.has_model
             or is_only_validation,
         }
         broken = [message for message, holds in rules.items() if not holds]
@@ -177,9 +181,17 @@ class Options:
             raise UsageError(" ".join(broken))
 
     @property
+    def has_model(self) -> bool:
+        return bool(self.methods.model or self.supplied_model)
+
+    @property
+    def model_path(self) -> Path | None:
+        return locate(self.methods.model, self.input) if self.methods.model else None
+
+    @property
     def analyses(self) -> tuple[str, ...]:
         """What runs for each target. Summary statistics are part of the association analysis."""
-        if self.methods.model:
+        if self.has_model:
             return ("validation",)
         if not self.methods.share:
             return tuple(dict.fromkeys(self.design.analysis))

@@ -1,12 +1,13 @@
 """Who in a validation cohort helped to train the model, by the list of participants that lies beside its file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from neuropvs.cohort.identity import label_of
-from neuropvs.cohort.sample import Sample
+from neuropvs.cohort.sample import People, Sample
 from neuropvs.errors import DataError
 from neuropvs.models.overlap import agree_by_id
 
@@ -14,26 +15,33 @@ MEASURES = ["scale", "global_measure"]
 LEAST_SHARE_OF_EQUAL_LESIONS = 0.1
 
 
-def listed_in_training(model_path: Path, sample: Sample) -> np.ndarray | None:
+def listed_in_training(list_path: Path, people: People, names_in_model: Mapping[str, str]) -> np.ndarray | None:
     """For each row, whether the `included.tsv` beside the model has that person or a relative.
 
     None if there is no such file, or if it shows nobody although IDs and maps may both have changed since.
+    `names_in_model` gives the model's name for each of the cohort's views.
     """
-    list_path = model_path.with_name("included.tsv")
     if not list_path.is_file():
         return None
     training = _read_training_list(list_path)
-    cohort = _describe_maps(sample)
+    labels = people.table["participant_id"].map(label_of)
 
     # A list of IDs alone was written by the user, for this cohort.
     is_users_list = training.columns.empty
-    trained = cohort["checksum"].isin(_checksums_in(training)).to_numpy() & (cohort["scale"] > 0).to_numpy()
-    if is_users_list or _ids_name_the_same_people(cohort, training, are_lesions=sample.global_measure.is_volume):
-        trained |= cohort.index.isin(training.index)
+    ids_are_shared = is_users_list
+    trained = np.zeros(len(labels), dtype=bool)
+    for name, sample in people.samples.items():
+        cohort = _describe_maps(sample)
+        of_view = _columns_of_view(training, names_in_model[name])
+        is_training_map = cohort["checksum"].isin(_checksums_in(of_view)) & (cohort["scale"] > 0)
+        trained[people.has_view(name)] |= is_training_map.to_numpy()
+        ids_are_shared |= _ids_name_the_same_people(cohort, of_view, are_lesions=sample.global_measure.is_volume)
+    if ids_are_shared:
+        trained |= labels.isin(training.index).to_numpy()
 
     if not trained.any() and not is_users_list:
         return None
-    return np.isin(sample.families, sample.families[trained])
+    return np.isin(people.families, people.families[trained])
 
 
 def _read_training_list(path: Path) -> pd.DataFrame:
@@ -44,14 +52,20 @@ def _read_training_list(path: Path) -> pd.DataFrame:
         table.index = table["participant_id"].str.removeprefix("'").map(label_of).to_numpy()
         if "part" in table:
             table = table[table["part"] != "test"]
-        measures = table.filter(MEASURES).astype(float)
-        return measures.assign(**table.filter(["checksum"]))
+        measures = table.filter(regex=f"^({'|'.join(MEASURES)})(_|$)").astype(float)
+        return measures.assign(**table.filter(regex="^checksum(_|$)"))
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{path} should list the model's participants, but cannot be read ({error}).") from None
 
 
+def _columns_of_view(training: pd.DataFrame, name: str) -> pd.DataFrame:
+    """With several views, the list has each view's name after those of its columns."""
+    plain_names = {f"{column}_{name}": column for column in (*MEASURES, "checksum")}
+    return training.rename(columns=plain_names).filter(list(plain_names.values()))
+
+
 def _describe_maps(sample: Sample) -> pd.DataFrame:
-    """The same table as `_read_training_list` gives, for the cohort that is to be scored."""
+    """The same table as `_columns_of_view` gives, for the cohort that is to be scored."""
     labels = sample.table["participant_id"].map(label_of).to_numpy()
     columns = {
         "scale": [entry.scale for entry in sample.entries],

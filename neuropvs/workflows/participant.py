@@ -1,20 +1,20 @@
 """The participant level: each person's checks, region means and, with a model, score."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from neuropvs.anatomy import Atlas
-from neuropvs.cohort.opening import BrainData, open_phenotype, region_tables_of, where_reasons
-from neuropvs.cohort.phenotype import Phenotype
+from neuropvs.cohort.opening import open_phenotype, region_tables_of, where_reasons
 from neuropvs.cohort.selection import Columns, locate
 from neuropvs.cohort.source import describe_exclusions, global_measure_of
+from neuropvs.cohort.views import Views
 from neuropvs.cohort.visits import identity_table
 from neuropvs.errors import DataError, NeuropvsError, NoMatchError, UsageError, listing
 from neuropvs.formats.provenance import Origin, checksum, checksums_of
-from neuropvs.models import Model, Scored, comparable_unit
+from neuropvs.models import Model, Reading, comparable_unit
 from neuropvs.models.effects import Effects, covariate_effects
 from neuropvs.models.placement import placed_in_cohort
 from neuropvs.results.participants import ParticipantTables
@@ -23,14 +23,21 @@ from neuropvs.workflows.atlases import atlas_of
 from neuropvs.workflows.inputs import method_files
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.participant_files import cohort_files, visit_files, write_files
-from neuropvs.workflows.participant_measures import Measured, Measurements, measure_visits
-from neuropvs.workflows.scoring import ModelScorer, open_brain_and_model, warn_of_distance
+from neuropvs.workflows.participant_measures import Measurements, measure_visits, problem_of, region_table
+from neuropvs.workflows.scoring import (
+    ViewScorer,
+    atlas_choice_for,
+    open_views_and_model,
+    reading_table,
+    scorers_of,
+    usable_readings,
+)
 from neuropvs.workflows.session import open_output, session
 
 log = logging.getLogger(__name__)
 
 MODEL_MARK_LENGTH = 12
-LEADING_COLUMNS = ["participant_id", "score", "z", "percentile", "coverage", "adjustment"]
+LEADING_COLUMNS = ["participant_id", "score", "z", "percentile", "coverage", "views", "adjustment"]
 
 
 def run_participants(options: Options) -> ParticipantTables | None:
@@ -42,39 +49,39 @@ def run_participants(options: Options) -> ParticipantTables | None:
 
     with session(options) as start_work:
         output = open_output(options)
-        brain, model = open_brain_and_model(
-            root, selection, columns, work_dir=None, model_path=options.methods.model, supplied=supplied
-        )
-        _check_table_options(brain, model, columns, sessions=selection.session, has_frames=bool(supplied.tables))
-        scorer = ModelScorer.of(model, brain, options.atlas_choice) if model else None
-        atlas = _atlas_for_means(options.atlas_choice, brain, model)
-        unmet_rules = where_reasons(root, brain, selection, columns, supplied=supplied)
+        views, model = open_views_and_model(options, work_dir=None)
+        _check_table_options(views, model, columns, sessions=selection.session, has_frames=bool(supplied.tables))
+        scorers = scorers_of(model, views, options.atlas_choice) if model else {}
+        atlases = {
+            name: _atlas_for_means(options.atlas_choice, views, name, scorers.get(name)) for name in views.brains
+        }
+        unmet_rules = where_reasons(root, views, selection, columns, supplied=supplied)
         if options.running.dry_run:
-            log.info("Dry run: %d visits on %s would be read. Nothing was written.", unmet_rules.count(""), brain.space)
+            spaces = listing(brain.space for brain in views.brains.values())
+            log.info("Dry run: %d visits on %s would be read. Nothing was written.", unmet_rules.count(""), spaces)
             return None
         start_work(output)
 
-        origin = _origin(options)
-        measurements = measure_visits(brain, unmet_rules, atlas, scorer)
+        origin = _origin(options, views)
+        by_view = {}
+        for name in views.brains:
+            with views.naming(name):
+                by_view[name] = measure_visits(views, name, unmet_rules, atlases[name], scorers.get(name))
 
         scores = None
-        if scorer and any(visit.checks for visit in measurements.visits):
-            phenotype = None
-            if scorer.model.adjustment:
-                wanted = scorer.model.adjustment.columns + ([columns.site] if columns.site else [])
-                phenotype = open_phenotype(root, brain, selection, columns, wanted, supplied=supplied)
-            effects = _covariate_effects(scorer, brain, measurements.visits, phenotype, columns.site)
-            scores = _score_table(scorer.model, brain, measurements.visits, effects)
+        if model and any(visit.checks for measurements in by_view.values() for visit in measurements.visits):
+            effects = _covariate_effects(options, model, views, scorers, by_view)
+            scores = _score_table(model, views, scorers, by_view, effects)
             # Jobs for single participants may leave the scores of two models side by side.
             scores["model"] = f"model-{str(origin.model)[:MODEL_MARK_LENGTH]}"
 
         of_everyone = not selection.participant_label
         # One job of an array may well get only people whom --where leaves out.
         may_be_empty = not of_everyone and all(unmet_rules)
-        exclusions = _exclusions(brain, measurements.visits, may_be_empty)
+        exclusions = _exclusions(views, by_view, may_be_empty)
 
         if output:
-            files = visit_files(output, brain, measurements, scores, origin)
+            files = visit_files(output, views, by_view, scores, origin)
             if of_everyone:
                 files |= cohort_files(output, scores, exclusions)
             write_files(output, files, origin, of_everyone)
@@ -82,14 +89,14 @@ def run_participants(options: Options) -> ParticipantTables | None:
 
     return ParticipantTables(
         scores=None if scores is None else scores.reset_index(drop=True),
-        regions=_region_table(brain, measurements),
-        checks=identity_table(brain.visits).join(pd.DataFrame([visit.checks for visit in measurements.visits])),
+        regions=_everyones_regions(views, by_view),
+        checks=_check_table(views, by_view),
         exclusions=exclusions.reset_index(drop=True),
     )
 
 
 def _check_table_options(
-    brain: BrainData, model: Model | None, columns: Columns, *, sessions: Sequence[str], has_frames: bool
+    views: Views, model: Model | None, columns: Columns, *, sessions: Sequence[str], has_frames: bool
 ) -> None:
     """Tables of behaviour are read only for --where and for a model's covariates. Else these have nothing to act on."""
     adjustment = model.adjustment if model else None
@@ -98,9 +105,9 @@ def _check_table_options(
     if columns.where or adjustment:
         return
 
-    if sessions and not any(visit.session for visit in brain.visits):
+    if sessions and not any(visit.session for visit in views.visits):
         raise NoMatchError("--session matches no visit: the brain data name none.")
-    region_tables = [table.text for table in region_tables_of(brain)]
+    region_tables = [table.text for table in region_tables_of(views)]
     unused = []
     if columns.phenotype or has_frames:
         unused.append("--phenotype")
@@ -115,23 +122,33 @@ def _check_table_options(
         )
 
 
-def _atlas_for_means(choice: AtlasChoice, brain: BrainData, model: Model | None) -> Atlas | None:
-    """The atlas of the region means. A run that only has to score goes on without one."""
+def _atlas_for_means(choice: AtlasChoice, views: Views, name: str, scorer: ViewScorer | None) -> Atlas | None:
+    """The atlas of one view's region means. A run that only has to score goes on without one."""
+    choice = atlas_choice_for(views, name, choice)
     try:
-        return atlas_of(choice, brain.space, model)
+        with views.naming(name):
+            return atlas_of(choice, views.brains[name].space, scorer.view if scorer else None)
     except NeuropvsError as error:
-        if choice.given or model is None:
+        if choice.given or scorer is None:
             raise
         log.info("Scores need no atlas, so only the region means are left out. %s", error)
         return None
 
 
-def _origin(options: Options) -> Origin:
+def _origin(options: Options, views: Views) -> Origin:
     """What every visit's files are made from. Each adds the stamp of its own maps."""
     root = options.input
-    named = [*options.selection.region_table, *options.selection.mask, *options.columns.phenotype]
-    files = checksums_of([*(locate(path, root) for path in named), *method_files(options)])
-    model = checksum(locate(options.methods.model, root)) if options.methods.model else None
+    paths = []
+    for view in views.inputs.values():
+        paths += [locate(path, view.root) for path in (*view.selection.region_table, *view.selection.mask)]
+    paths += [locate(path, root) for path in options.columns.phenotype]
+    files = checksums_of([*paths, *method_files(options)])
+
+    model = None
+    if options.model_path:
+        model = checksum(options.model_path)
+    elif options.supplied_model:
+        model = options.supplied_model.fingerprint()
 
     folder = str(root.resolve())
     if options.supplied.brain is not None and options.output is not None:
@@ -141,62 +158,86 @@ def _origin(options: Options) -> Origin:
 
 
 def _covariate_effects(
-    scorer: ModelScorer,
-    brain: BrainData,
-    visits: Sequence[Measured],
-    phenotype: Phenotype | None,
-    site_option: str | None,
+    options: Options, model: Model, views: Views, scorers: Mapping[str, ViewScorer], by_view: Mapping[str, Measurements]
 ) -> Effects:
-    """What the model's covariates add to each visit's score. `phenotype` is None if the model has none."""
-    adjustment = scorer.model.adjustment
-    if adjustment is None or phenotype is None:
-        return Effects.unknown(len(visits), "the model has no covariates")
+    """What the model's covariates add to each visit's score."""
+    n_visits = len(views.visits)
+    adjustment = model.adjustment
+    if adjustment is None:
+        return Effects.unknown(n_visits, "the model has no covariates")
 
+    columns = options.columns
+    wanted = adjustment.columns + ([columns.site] if columns.site else [])
+    phenotype = open_phenotype(options.input, views, options.selection, columns, wanted, supplied=options.supplied)
+
+    name_in_cohort = {scorer.name: name for name, scorer in scorers.items()}
     from_maps = {}
-    if global_covariate := adjustment.global_covariate:
-        measure = global_measure_of(brain, global_covariate.is_volume)
-        if comparable_unit(measure) != global_covariate.unit:
-            return Effects.unknown(len(visits), f"{measure.name} is over other elements than the model's")
-        values = np.array([measure.of(visit.totals) if visit.totals else np.nan for visit in visits])
-        from_maps[global_covariate.column] = measure.as_covariate(scorer.factor * values)
+    for covariate in adjustment.global_covariates:
+        values = np.full(n_visits, covariate.if_lacking, dtype=float)
+        from_maps[covariate.column] = values
+        if covariate.view not in name_in_cohort:
+            continue
+        name = name_in_cohort[covariate.view]
+        measure = global_measure_of(views.brains[name], covariate.is_volume)
+        if comparable_unit(measure) != covariate.unit:
+            return Effects.unknown(n_visits, f"{measure.name} is over other elements than the model's")
+        for row, visit in enumerate(by_view[name].visits):
+            if visit.totals:
+                values[row] = measure.as_covariate(np.array(scorers[name].factor * measure.of(visit.totals)))
 
-    training_ranges = scorer.model.details.get("covariate_ranges", {})
+    training_ranges = model.details.get("covariate_ranges", {})
     return covariate_effects(
-        adjustment, phenotype, from_maps=from_maps, training_ranges=training_ranges, site_option=site_option
+        adjustment, phenotype, from_maps=from_maps, training_ranges=training_ranges, site_option=columns.site
     )
 
 
-def _score_table(model: Model, brain: BrainData, visits: Sequence[Measured], effects: Effects) -> pd.DataFrame:
+def _score_table(
+    model: Model, views: Views, scorers: Mapping[str, ViewScorer], by_view: Mapping[str, Measurements], effects: Effects
+) -> pd.DataFrame:
     """A row for each visit that could be scored, indexed by its place among the visits."""
-    rows = [row for row, visit in enumerate(visits) if visit.scored]
-    scored = pd.DataFrame([visits[row].scored for row in rows], index=rows, columns=Scored._fields)
-    every_score = np.array([visit.scored.score if visit.scored else np.nan for visit in visits])
-    placed = placed_in_cohort(model, every_score, effects)
+    readings: list[dict[str, Reading]] = [{} for _ in views.visits]
+    for name, scorer in scorers.items():
+        for of_visit, measured in zip(readings, by_view[name].visits, strict=True):
+            if measured.reading:
+                of_visit[scorer.name] = measured.reading
 
-    table = identity_table(brain.visits).loc[rows].join(scored).join(placed)
-    table = table.assign(method=model.method, target=model.target)
-    warn_of_distance(model, table)
-    return table[[*LEADING_COLUMNS, *table.columns.drop(LEADING_COLUMNS)]]
+    table = identity_table(views.visits)
+    usable = usable_readings(model, readings, table["participant_id"].tolist())
+    terms = model.terms(usable)
+    table["score"] = model.scores(terms)
+    table = table.join(reading_table(model, usable)).join(placed_in_cohort(model, terms, effects))
+    table = table[terms.has_any_view].assign(method=model.method, target=model.target)
+    leading = [name for name in LEADING_COLUMNS if name in table]
+    return table[[*leading, *table.columns.drop(leading)]]
 
 
-def _exclusions(brain: BrainData, visits: Sequence[Measured], may_be_empty: bool) -> pd.DataFrame:
+def _exclusions(views: Views, by_view: Mapping[str, Measurements], may_be_empty: bool) -> pd.DataFrame:
     """Who is left out and why, which the log sums up. Unless the run `may_be_empty`, someone must be left."""
-    reasons = pd.Series([visit.problem for visit in visits])
-    exclusions = identity_table(brain.visits).assign(reason=reasons)[reasons != ""]
-    n_included = len(visits) - len(exclusions)
+    reasons = pd.Series([problem_of(by_view, row) for row in range(len(views.visits))])
+    exclusions = identity_table(views.visits).assign(reason=reasons)[reasons != ""]
+    n_included = len(reasons) - len(exclusions)
     if n_included == 0 and not may_be_empty:
-        raise DataError(f"No map can be used. {brain.visits[0].participant}: {reasons[0]}.")
+        raise DataError(f"No map can be used. {views.visits[0].participant}: {reasons[0]}.")
     log.info("%s", describe_exclusions(n_included, exclusions))
     return exclusions
 
 
-def _region_table(brain: BrainData, measurements: Measurements) -> pd.DataFrame | None:
+def _everyones_regions(views: Views, by_view: Mapping[str, Measurements]) -> pd.DataFrame | None:
     """Everyone's region means, with a row for each visit and region."""
-    by_row = {row: visit.regions for row, visit in enumerate(measurements.visits) if visit.regions}
-    if not by_row:
+    regions = region_table(by_view, range(len(views.visits)))
+    if regions is None:
         return None
-    identities = identity_table(brain.visits).loc[list(by_row)]
-    return identities.merge(measurements.regions, how="cross").assign(
-        mean=np.concatenate([values.means for values in by_row.values()]),
-        coverage=np.concatenate([values.coverage for values in by_row.values()]),
-    )
+    identities = identity_table(views.visits).loc[regions.index]
+    return pd.concat([identities.reset_index(drop=True), regions.reset_index(drop=True)], axis=1)
+
+
+def _check_table(views: Views, by_view: Mapping[str, Measurements]) -> pd.DataFrame:
+    """A row for each visit and view."""
+    tables = []
+    for name, measurements in by_view.items():
+        table = identity_table(views.visits)
+        if views.are_several:
+            table["view"] = name
+            table["excluded"] = [visit.problem for visit in measurements.visits]
+        tables.append(table.join(pd.DataFrame([visit.checks for visit in measurements.visits])))
+    return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)

@@ -1,7 +1,7 @@
 """The files of the participant level: each visit's come from one run, and none outlives what it was made from."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -9,15 +9,15 @@ import pandas as pd
 
 from neuropvs import __version__
 from neuropvs.cohort.identity import label_of
-from neuropvs.cohort.opening import BrainData
+from neuropvs.cohort.views import BrainData, Views
 from neuropvs.cohort.visits import Visit
 from neuropvs.errors import CannotCreateError, listing
 from neuropvs.formats.provenance import Origin, brain_stamp, origin_in, read_json, survey
-from neuropvs.formats.sidecars import json_text, printable
+from neuropvs.formats.sidecars import JsonObject, json_text, printable
 from neuropvs.formats.tables import table_text
 from neuropvs.results.names import safe_name
 from neuropvs.results.output import Output, write_whole
-from neuropvs.workflows.participant_measures import Measurements
+from neuropvs.workflows.participant_measures import Measured, Measurements, problem_of, region_table
 
 # The endings of a visit's files.
 CHECKS = "_checks.json"
@@ -28,30 +28,27 @@ Files = dict[Path, str | None]  # the text of each file, or None if it must not 
 
 
 def visit_files(
-    output: Output, brain: BrainData, measurements: Measurements, scores: pd.DataFrame | None, origin: Origin
+    output: Output, views: Views, by_view: Mapping[str, Measurements], scores: pd.DataFrame | None, origin: Origin
 ) -> Files:
     """Each visit's checks, region means and score. `scores` is indexed by the visits' places."""
-    about_the_maps = {
-        "version": __version__,
-        "space": str(brain.space),
-        "statistic": brain.statistic,
-        "zeros_are_data": brain.zeros_are_data,
-    }
     files: Files = {}
-    for row, (visit, measured) in enumerate(zip(brain.visits, measurements.visits, strict=True)):
+    for row, visit in enumerate(views.visits):
         visit_origin = replace(origin, brain=brain_stamp(visit.paths))
-        checks = {
-            "excluded": measured.problem or None,
-            **measured.checks,
-            **about_the_maps,
-            "files": visit.paths,
-            "origin": asdict(visit_origin),
-        }
-        regions_text = None
-        if measured.regions:
-            regions_text = table_text(measurements.region_table(measured.regions))
+        checks_of = {name: _checks(by_view[name].visits[row], brain) for name, brain in views.brains.items()}
+        if views.are_several:
+            checks: JsonObject = {
+                "excluded": problem_of(by_view, row) or None,
+                "version": __version__,
+                "views": checks_of,
+            }
+        else:
+            (checks,) = checks_of.values()
+        checks |= {"files": visit.paths, "origin": asdict(visit_origin)}
+
+        regions = region_table(by_view, [row])
+        regions_text = None if regions is None else table_text(regions)
         score_text = None
-        if scores is not None and measured.scored:
+        if scores is not None and row in scores.index:
             score_text = table_text(scores.loc[[row]])
 
         stem = _stem(output, visit)
@@ -59,6 +56,18 @@ def visit_files(
         files[Path(stem + REGIONS)] = regions_text
         files[Path(stem + SCORES)] = score_text
     return files
+
+
+def _checks(measured: Measured, brain: BrainData) -> JsonObject:
+    """Of one view of one visit."""
+    return {
+        "excluded": measured.problem or None,
+        **measured.checks,
+        "version": __version__,
+        "space": str(brain.space),
+        "statistic": brain.statistic,
+        "zeros_are_data": brain.zeros_are_data,
+    }
 
 
 def cohort_files(output: Output, scores: pd.DataFrame | None, exclusions: pd.DataFrame) -> Files:

@@ -1,6 +1,6 @@
 """What the participant level finds out about each visit: its checks, its region means and its score."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.anatomy import Atlas
-from neuropvs.cohort.opening import BrainData
 from neuropvs.cohort.records import Decoder, Entry, Totals
 from neuropvs.cohort.sample import region_values
-from neuropvs.models import Scored
+from neuropvs.cohort.views import NO_DATA, Views
+from neuropvs.models import Reading
 from neuropvs.workflows.atlases import with_labels
-from neuropvs.workflows.scoring import ModelScorer, refusal
+from neuropvs.workflows.scoring import ViewScorer, refusal
 
 
 class RegionValues(NamedTuple):
@@ -23,37 +23,61 @@ class RegionValues(NamedTuple):
 
 @dataclass(frozen=True)
 class Measured:
-    """One visit. If it has a problem, it has no region values and no score."""
+    """One view of one visit. If it has a problem, it has no region values."""
 
     problem: str  # why it is excluded, or ""
     checks: dict[str, float | str] = field(default_factory=dict)  # empty if its map was not read
     regions: RegionValues | None = None
-    scored: Scored | None = None
+    reading: Reading | None = None  # what the model made of it, even if its coverage is too low
     totals: Totals | None = None  # for the global measure
 
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """Every visit of some brain data, in their order."""
+    """One view of every visit, in their order."""
 
     visits: list[Measured]
     regions: pd.DataFrame  # the columns region and label; no rows if there is no atlas
 
-    def region_table(self, values: RegionValues) -> pd.DataFrame:
-        """One visit's means and coverage, with a row for each region."""
-        return self.regions.assign(mean=values.means, coverage=values.coverage)
+
+def region_table(by_view: Mapping[str, Measurements], rows: Sequence[int]) -> pd.DataFrame | None:
+    """These visits' means and coverage, with a row for each visit and region, and indexed by the visits' places."""
+    tables = []
+    for name, measurements in by_view.items():
+        values_of = {row: measurements.visits[row].regions for row in rows}
+        by_row = {row: values for row, values in values_of.items() if values}
+        if not by_row:
+            continue
+        regions = measurements.regions
+        table = regions.iloc[np.tile(np.arange(len(regions)), len(by_row))].assign(
+            mean=np.concatenate([values.means for values in by_row.values()]),
+            coverage=np.concatenate([values.coverage for values in by_row.values()]),
+        )
+        if len(by_view) > 1:
+            table.insert(0, "view", name)
+        tables.append(table.set_axis(np.repeat(list(by_row), len(regions))))
+    return pd.concat(tables).sort_index(kind="stable") if tables else None
+
+
+def problem_of(by_view: Mapping[str, Measurements], row: int) -> str:
+    """Why a visit is excluded, or "" if any of its views can be used."""
+    problems = [measurements.visits[row].problem for measurements in by_view.values()]
+    if not all(problems):
+        return ""
+    return next(problem for problem in problems if problem != NO_DATA)
 
 
 def measure_visits(
-    brain: BrainData, unmet_rules: Sequence[str], atlas: Atlas | None, scorer: ModelScorer | None
+    views: Views, name: str, unmet_rules: Sequence[str], atlas: Atlas | None, scorer: ViewScorer | None
 ) -> Measurements:
-    """Read and measure each visit that has no problem and meets --where. No map is kept."""
-    measured = [Measured(visit.problem or rule) for visit, rule in zip(brain.visits, unmet_rules, strict=True)]
-    rows = [row for row, visit in enumerate(measured) if not visit.problem]
+    """Read and measure one view of each visit that has it and meets --where. No map is kept."""
+    brain = views.brains[name]
+    measured = [Measured(problem or rule) for problem, rule in zip(views.problems(name), unmet_rules, strict=True)]
+    visits = enumerate(views.visits_of[name])
+    usable_visits = {row: visit for row, visit in visits if visit and not measured[row].problem}
     are_regions = brain.space.is_regional
-    usable_visits = [brain.visits[row] for row in rows]
-    results = brain.apply(_measure, usable_visits, brain.decoder, atlas, scorer, are_regions)
-    for row, result in zip(rows, results, strict=True):
+    results = brain.apply(_measure, list(usable_visits.values()), brain.decoder, atlas, scorer, are_regions)
+    for row, result in zip(usable_visits, results, strict=True):
         measured[row] = result
 
     region_names: Sequence[str] = ()
@@ -65,7 +89,7 @@ def measure_visits(
 
 
 def _measure(
-    entry: Entry, decoder: Decoder, atlas: Atlas | None, scorer: ModelScorer | None, are_regions: bool
+    entry: Entry, decoder: Decoder, atlas: Atlas | None, scorer: ViewScorer | None, are_regions: bool
 ) -> Measured:
     """This runs wherever the map is read, perhaps on a cluster's worker."""
     n_nonzero = int(np.isfinite(entry.source.load().values).sum())  # A record holds no zeros.
@@ -78,9 +102,9 @@ def _measure(
     if entry.problem:
         return Measured(entry.problem, checks)
 
-    scored = scorer(entry) if scorer else None
-    if scored and refusal(scored.coverage):
-        return Measured(refusal(scored.coverage), checks, totals=entry.totals)
+    reading = scorer(entry) if scorer else None
+    if reading and refusal(reading.coverage):
+        return Measured(refusal(reading.coverage), checks, reading=reading)
 
     regions = None
     if atlas:
@@ -88,4 +112,4 @@ def _measure(
     elif are_regions:
         means = decoder(entry)
         regions = RegionValues(means, coverage=np.isfinite(means).astype(float))
-    return Measured("", checks, regions=regions, scored=scored, totals=entry.totals)
+    return Measured("", checks, regions=regions, reading=reading, totals=entry.totals)

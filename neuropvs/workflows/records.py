@@ -46,6 +46,8 @@ class Run:
             settings |= asdict(group)
         if options.views:
             settings["views"] = {name: _view_settings(view, options) for name, view in options.views.items()}
+        if options.supplied_model:
+            settings["model"] = f"(passed from Python: {options.supplied_model.fingerprint()})"
         if options.splitter is not None:
             settings["cv"] = repr(options.splitter)
 

@@ -1,7 +1,7 @@
 """Applying a saved model to another cohort's maps, or refusing to."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,14 +16,14 @@ from neuropvs.brain import Regions, Space
 from neuropvs.brain.folding import FOLDING_MEASURES, measure_of, sign_between, with_sign
 from neuropvs.brain.sameness import same_space
 from neuropvs.cohort.maps import Maps
-from neuropvs.cohort.opening import BrainData, open_brain_data, open_views
+from neuropvs.cohort.opening import BrainData, open_views
 from neuropvs.cohort.records import Decoder, Entry
-from neuropvs.cohort.selection import Columns, Selection, locate
-from neuropvs.cohort.supplied import Supplied
+from neuropvs.cohort.selection import Selection
 from neuropvs.cohort.view_inputs import ViewInput
 from neuropvs.cohort.views import Views
-from neuropvs.errors import DataError, listing
-from neuropvs.models import Model, Preprocessing, Scored, load_model
+from neuropvs.errors import DataError, UsageError, listing
+from neuropvs.evaluation.dataset import MAIN_VIEW
+from neuropvs.models import Model, ModelView, Preprocessing, Reading, load_model
 from neuropvs.models.coding import looks_inverted, mask_code
 from neuropvs.workflows.atlas_choice import AtlasChoice
 from neuropvs.workflows.atlases import atlas_for_model
@@ -36,15 +36,18 @@ FAR_DISTANCE = 3
 
 
 def open_views_and_model(options: Options, work_dir: Path | None) -> tuple[Views, Model | None]:
-    """Open every view. With a model, they are prepared as its training maps were and carried to its Space."""
-    model = load_model(locate(options.methods.model, options.input)) if options.methods.model else None
+    """Open every view. With a model, each is prepared as its training maps were and carried to their Space."""
+    model = options.supplied_model
+    if options.model_path:
+        model = load_model(options.model_path)
 
     def prepare(name: str, view: ViewInput) -> ViewInput:
         if model is None:
             return view
-        selection = _prepared_as(model.preprocessing, view.selection)
-        onto = None if model.space.is_regional else model.space
-        return replace(view, selection=selection, onto=onto, inside=model.input_mask)
+        trained = model.views[_name_in_model(model, name, view.selection.stat)]
+        selection = _prepared_as(trained.preprocessing, view.selection)
+        onto = None if trained.space.is_regional else trained.space
+        return replace(view, selection=selection, onto=onto, inside=trained.input_mask)
 
     views = open_views(
         options.input,
@@ -55,30 +58,38 @@ def open_views_and_model(options: Options, work_dir: Path | None) -> tuple[Views
         named=options.views,
         prepare=prepare,
     )
+    if model:
+        _check_views_are_known(model, views, are_named=bool(options.views))
     return views, model
 
 
-def open_brain_and_model(
-    root: Path,
-    selection: Selection,
-    columns: Columns,
-    work_dir: Path | None,
-    *,
-    model_path: Path | None,
-    supplied: Supplied,
-) -> tuple[BrainData, Model | None]:
-    """Open the brain data. With a model, they are prepared as its training maps were and carried to its Space."""
-    if not model_path:
-        return open_brain_data(root, selection, columns, work_dir, supplied=supplied), None
+def _name_in_model(model: Model, name: str, statistic: str | None) -> str:
+    """Which of the model's views these data are. Data that have no name may be known by what they measure."""
+    if len(model.views) == 1:
+        return next(iter(model.views))
+    if name in model.views:
+        return name
+    if name != MAIN_VIEW:
+        raise _unknown_views(model, [name])
+    if statistic and statistic in model.views:
+        return statistic
+    raise UsageError(
+        f"The model has the views {listing(model.views)}, and nothing says which these data are. Name them as in "
+        "training: with --contrast, with {view} in --maps, with [views.NAME] in a config file, or by a dict in Python."
+    )
 
-    model = load_model(locate(model_path, root))
-    # How maps are prepared must be known before they are opened, so the brain data cannot be asked what they are.
-    are_tables = selection.reads_tables or isinstance(supplied.brain, pd.DataFrame)
-    if not are_tables:
-        selection = _prepared_as(model.preprocessing, selection)
-    onto = None if model.space.is_regional else model.space
-    brain = open_brain_data(root, selection, columns, work_dir, supplied=supplied, onto=onto, inside=model.input_mask)
-    return brain, model
+
+def _unknown_views(model: Model, names: Sequence[str]) -> UsageError:
+    known = "It has a single view" if MAIN_VIEW in model.views else f"Its views are {listing(model.views)}"
+    return UsageError(f"The model has no view {listing(names)}. {known}. Give only views that it was trained on.")
+
+
+def _check_views_are_known(model: Model, views: Views, are_named: bool) -> None:
+    """A model of one view takes any one view, as studies name their contrasts differently, unless the user named it."""
+    unknown = [name for name in views.brains if name not in model.views]
+    must_match = views.are_several or (are_named and MAIN_VIEW not in model.views)
+    if unknown and must_match:
+        raise _unknown_views(model, unknown)
 
 
 def _prepared_as(training: Preprocessing, selection: Selection) -> Selection:
@@ -90,35 +101,41 @@ def _prepared_as(training: Preprocessing, selection: Selection) -> Selection:
 
 
 @dataclass(frozen=True)
-class ModelScorer:
-    """Scores one visit's record. It goes to wherever the maps are read."""
+class ViewScorer:
+    """Reads one visit's record of one view for a model. It goes to wherever the maps are read."""
 
     model: Model
+    name: str  # of the view in the model
     decoder: Decoder
     atlas: anatomy.Atlas | None  # from maps to regions, for a regional model
     transfer: Transfer | None  # to the model's elements, unless the values lie on them already
     factor: int  # to the model's units: -1 for sulcal depth of the other sign, or the code inside its masks
 
     @classmethod
-    def of(cls, model: Model, brain: BrainData, atlas_choice: AtlasChoice) -> Self:
-        """The scorer for these brain data. Those of another kind or space than the model's are refused."""
-        _check_same_kind(model.preprocessing, brain)
+    def of(cls, model: Model, name: str, brain: BrainData, atlas_choice: AtlasChoice) -> Self:
+        """The scorer for these brain data. Those of another kind or space than the model's view are refused."""
+        view = model.views[name]
+        _check_same_kind(view.preprocessing, brain, maps=_maps_in_words(model, name))
         with _blaming_the_space():
             space = brain.space  # Maps are carried to the model's vertices or voxels as they are read.
 
-        atlas = atlas_for_model(atlas_choice, model, space)
+        atlas = atlas_for_model(atlas_choice, view, space)
         if atlas:
             space = Space((Regions(atlas.names),), "table")
 
         transfer = None
         with _blaming_the_space():
-            if not same_space(space, model.space):
-                transfer = anatomy.resampler_between(space, model.space)
+            if not same_space(space, view.space):
+                transfer = anatomy.resampler_between(space, view.space)
 
-        factor = _sign_to_model(model, brain.statistic)
-        if model.preprocessing.masks and isinstance(brain, Maps) and brain.are_binary:
-            factor *= mask_code(model)
-        return cls(model=model, decoder=brain.decoder, atlas=atlas, transfer=transfer, factor=factor)
+        factor = _sign_to_model(view, brain.statistic)
+        if view.preprocessing.masks and isinstance(brain, Maps) and brain.are_binary:
+            factor *= mask_code(view)
+        return cls(model=model, name=name, decoder=brain.decoder, atlas=atlas, transfer=transfer, factor=factor)
+
+    @property
+    def view(self) -> ModelView:
+        return self.model.views[self.name]
 
     def values_of(self, entry: Entry) -> np.ndarray:
         """The map as the model scores it, in the full layout of its Space."""
@@ -131,22 +148,52 @@ class ModelScorer:
             values = self.factor * values
         return values
 
-    def __call__(self, entry: Entry) -> Scored:
+    def __call__(self, entry: Entry) -> Reading:
         values = self.values_of(entry)
-        scored = self.model.score(values)
+        reading = self.model.read(self.name, values)
         # Everyone's large folds lie in the same places, so the training mean shows a sign that the names got wrong.
-        measure = measure_of(self.model.preprocessing.statistic or "")
-        if measure in FOLDING_MEASURES and looks_inverted(self.model, values, scored.distance):
+        measure = measure_of(self.view.preprocessing.statistic or "")
+        if measure in FOLDING_MEASURES and looks_inverted(self.view, values, reading.distance):
             raise DataError(
                 "A map has its sulci where the model's training maps have gyri, so its sign is the opposite of theirs. "
                 f"Give --maps with --stat {measure}-freesurfer if sulci are positive in your files, or "
                 f"--stat {measure}-hcp if they are negative. If it was the model's maps that were mistaken, "
                 "train it again."
             )
-        return scored
+        return reading
 
 
-def _check_same_kind(training: Preprocessing, brain: BrainData) -> None:
+def scorers_of(model: Model, views: Views, atlas_choice: AtlasChoice) -> dict[str, ViewScorer]:
+    """A scorer for each of the cohort's views, by the cohort's name for it."""
+    scorers = {}
+    for name, brain in views.brains.items():
+        statistic = views.inputs[name].selection.stat or brain.statistic
+        with views.naming(name):
+            name_in_model = _name_in_model(model, name, statistic)
+            scorers[name] = ViewScorer.of(model, name_in_model, brain, atlas_choice_for(views, name, atlas_choice))
+
+    given = [scorer.name for scorer in scorers.values()]
+    lacking = [name for name in model.views if name not in given]
+    if lacking:
+        log.warning(
+            "These data lack the model's views %s, so the scores come from %s alone.", listing(lacking), listing(given)
+        )
+    return scorers
+
+
+def atlas_choice_for(views: Views, name: str, choice: AtlasChoice) -> AtlasChoice:
+    """--atlas is for the views that are maps. Only if none is does it reach the others, which refuse it."""
+    has_maps = any(brain.space.has_geometry for brain in views.brains.values()) if views.are_several else False
+    if has_maps and not views.brains[name].space.has_geometry:
+        return replace(choice, given=())
+    return choice
+
+
+def _maps_in_words(model: Model, name: str) -> str:
+    return f"{name} maps" if len(model.views) > 1 else "maps"
+
+
+def _check_same_kind(training: Preprocessing, brain: BrainData, maps: str) -> None:
     """Refuse maps of another statistic than the training maps, and masks in place of continuous maps or the reverse."""
     if training.statistic and brain.statistic and measure_of(training.statistic) != measure_of(brain.statistic):
         raise DataError(
@@ -162,7 +209,8 @@ def _check_same_kind(training: Preprocessing, brain: BrainData) -> None:
     both_are_named = training.statistic and brain.statistic
     if not both_are_named and not training.masks:
         log.warning(
-            "The names do not show that these maps hold the model's statistic (%s). Check it, or state it with --stat.",
+            "The names do not show that these %s hold the model's statistic (%s). Check it, or state it with --stat.",
+            maps,
             training.statistic or "unnamed",
         )
 
@@ -175,12 +223,12 @@ def _blaming_the_space() -> Iterator[None]:
         raise DataError(f"The maps are not in the model's space. {error}") from None
 
 
-def _sign_to_model(model: Model, statistic: str | None) -> int:
+def _sign_to_model(view: ModelView, statistic: str | None) -> int:
     """-1 if maps of this statistic have the opposite sign to the model's training maps, else 1."""
-    if model.preprocessing.statistic is None:
+    if view.preprocessing.statistic is None:
         return 1
     # Format version 1 does not record the sign.
-    training_statistic = with_sign(model.preprocessing.statistic, model.space)
+    training_statistic = with_sign(view.preprocessing.statistic, view.space)
     sign = sign_between(training_statistic, statistic)
     if sign < 0:
         log.info("The maps (%s) are inverted, to have the model's sign (%s).", statistic, training_statistic)
@@ -194,15 +242,41 @@ def refusal(coverage: float) -> str:
     return ""
 
 
-def refusals(scored: pd.DataFrame) -> list[str]:
-    """The `refusal` of each row."""
-    return [refusal(coverage) for coverage in scored["coverage"]]
+def usable_readings(
+    model: Model, readings: Sequence[Mapping[str, Reading]], participants: Sequence[str]
+) -> list[dict[str, Reading]]:
+    """Each person's readings, without the views that are refused. The log names whoever's maps deserve a look."""
+    usable = []
+    for by_view in readings:
+        usable.append({name: reading for name, reading in by_view.items() if not refusal(reading.coverage)})
+
+    for name, view in model.views.items():
+        refused = []
+        far = []
+        for participant, given, used in zip(participants, readings, usable, strict=True):
+            if name in given and used and name not in used:
+                refused.append(participant)
+            # A large lesion is unlike most, so masks are not judged.
+            if name in used and used[name].distance > FAR_DISTANCE and not view.preprocessing.masks:
+                far.append(participant)
+        if refused:
+            log.warning("These are scored without the view %s, whose coverage is too low: %s.", name, listing(refused))
+        if far:
+            log.warning(
+                "These %s lie over %d SDs from the training maps; check their units: %s.",
+                _maps_in_words(model, name),
+                FAR_DISTANCE,
+                listing(far),
+            )
+    return usable
 
 
-def warn_of_distance(model: Model, scored: pd.DataFrame) -> None:
-    """Name those whose maps are unlike the training maps. A large lesion is unlike most, so masks are not judged."""
-    far = scored["participant_id"][scored["distance"] > FAR_DISTANCE]
-    if len(far) and not model.preprocessing.masks:
-        log.warning(
-            "These maps lie over %d SDs from the training maps; check their units: %s.", FAR_DISTANCE, listing(far)
-        )
+def reading_table(model: Model, readings: Sequence[Mapping[str, Reading]]) -> pd.DataFrame:
+    """Each person's least `coverage` and greatest `distance` and, if the model has several, the `views` they are of."""
+    rows = []
+    for by_view in readings:
+        coverage = min((reading.coverage for reading in by_view.values()), default=np.nan)
+        distance = max((reading.distance for reading in by_view.values()), default=np.nan)
+        rows.append((coverage, distance, " ".join(name for name in model.views if name in by_view)))
+    table = pd.DataFrame(rows, columns=["coverage", "distance", "views"])
+    return table if len(model.views) > 1 else table.drop(columns="views")
