@@ -37,6 +37,12 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _first_cell(line: str, delimiter: str) -> str:
+    if '"' in line or delimiter == " ":
+        return _cells(line, delimiter)[0]
+    return line.partition(delimiter)[0]
+
+
 def _is_word(cell: str) -> bool:
     return cell not in MISSING and not _NUMBER.fullmatch(cell)
 
@@ -58,7 +64,8 @@ def _is_header(first_row: list[str]) -> bool:
 
 def _layout_of(path: Path) -> Layout:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    lines = [line for line in text.split("\n") if line and not line.isspace() and not line.startswith("#")]
+    # A line of nothing but tabs is a row: the last or first of a matrix with one blank triangle.
+    lines = [line for line in text.split("\n") if line.strip(" ") and not line.startswith("#")]
     if not lines:
         raise DataError("is empty. Restore the file or leave it out.")
     delimiter = next((mark for mark in "\t;," if mark in lines[-1]), " ")
@@ -96,13 +103,16 @@ def read(path: Path, map_name: str | None) -> BrainMap:
         decimal="," if layout.delimiter == ";" and "," in layout.body[-1] else ".",
         header=None,
         names=range(layout.n_columns),
-        converters={0: str} if has_row_labels else None,
         na_values=MISSING,
         keep_default_na=False,
         skipinitialspace=True,
+        skip_blank_lines=False,
         low_memory=False,
     )
-    row_labels = table.pop(0).tolist() if has_row_labels else None
+    row_labels = None
+    if has_row_labels:
+        del table[0]  # pandas would take the name NA for a missing value, and 007 for 7.
+        row_labels = [_first_cell(line, layout.delimiter) for line in layout.body]
     column_labels = None if layout.header is None else layout.header[-n_nodes:]
     return from_matrix(
         table.to_numpy(np.float32), FORMATS[path.suffix.lower()], row_labels=row_labels, column_labels=column_labels
