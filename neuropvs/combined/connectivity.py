@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from neuropvs.combined.tangent import TangentSpace, fisher_z
 from neuropvs.evaluation.blocks import ArrayBlocks, BlockMatrix, map_blocks
 from neuropvs.runtime.threads import map_threads
 
+# A coordinate that varies less than this holds only rounding, which must not be scaled up.
+SMALLEST_UNIT = 1e-3
 VALUES_PER_READ = 1 << 24
 VALUES_PER_TASK = 1 << 18
 
@@ -31,8 +34,17 @@ class FisherZ:
         return fisher_z(self._correlations.block(span))
 
 
-def tangent_space_of(matrix: BlockMatrix, edges: np.ndarray, in_train: np.ndarray) -> TangentSpace:
-    """The tangent space at the mean matrix of the rows in this mask."""
+def tangent_view(matrix: BlockMatrix, edges: np.ndarray, in_train: np.ndarray) -> tuple[TangentSpace, BlockMatrix]:
+    """The tangent space that is learnt on the rows in this mask, and every row's coordinates in it."""
+    space = _space_at_mean(matrix, edges, in_train)
+    coordinates = ArrayBlocks(_coordinates(matrix, space))
+    sd = np.concatenate(list(map_blocks(lambda span, block: block[in_train].std(axis=0), coordinates)))
+    units = np.maximum(sd, SMALLEST_UNIT)
+    coordinates.values /= units
+    return replace(space, units=units), coordinates
+
+
+def _space_at_mean(matrix: BlockMatrix, edges: np.ndarray, in_train: np.ndarray) -> TangentSpace:
     takes_fisher_z = holds_fisher_z(matrix)
 
     def mean_correlations(span: slice, block: np.ndarray) -> np.ndarray:
@@ -43,23 +55,23 @@ def tangent_space_of(matrix: BlockMatrix, edges: np.ndarray, in_train: np.ndarra
     return TangentSpace.at(mean, edges, takes_fisher_z=takes_fisher_z)
 
 
-def tangent_matrix(matrix: BlockMatrix, space: TangentSpace) -> BlockMatrix:
+def _coordinates(matrix: BlockMatrix, space: TangentSpace) -> np.ndarray:
     """Every row's coordinates. They go to a temporary file unless `matrix` itself is in memory."""
-    shape = (matrix.shape[0], space.n_features)
+    shape = (matrix.shape[0], len(space.units))
     if isinstance(matrix, ArrayBlocks):
         coordinates = np.empty(shape, np.float32)
     else:
         with tempfile.TemporaryFile() as file:
             coordinates = np.memmap(file, np.float32, mode="w+", shape=shape, order="F")
 
-    rows_per_task = max(1, VALUES_PER_TASK // space.n_features)
+    rows_per_task = max(1, VALUES_PER_TASK // len(space.units))
     n_done = 0
     for rows in _whole_rows(matrix):
         tasks = np.split(rows, range(rows_per_task, len(rows), rows_per_task))
         for of_task in map_threads(space.coordinates, tasks):
             coordinates[n_done : n_done + len(of_task)] = of_task
             n_done += len(of_task)
-    return ArrayBlocks(np.asarray(coordinates))
+    return np.asarray(coordinates)
 
 
 def _whole_rows(matrix: BlockMatrix) -> Iterator[np.ndarray]:

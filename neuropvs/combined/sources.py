@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from neuropvs.combined.connectivity import FisherZ, holds_fisher_z, tangent_matrix, tangent_space_of
+from neuropvs.combined.connectivity import FisherZ, holds_fisher_z, tangent_view
 from neuropvs.combined.final import ScoreKind, ScoreWeights
 from neuropvs.combined.tangent import TangentSpace
 from neuropvs.evaluation.blocks import ArrayBlocks, BlockMatrix, map_blocks
@@ -156,8 +156,7 @@ def fold_groups(source: Source, folds: FoldSet, families: np.ndarray, route: Rou
             return [FoldGroup(list(adjustments), scorer(source.matrix, list(adjustments), source.gram))]
         groups = []
         for numbers, trains_all in _sharing_training_rows(adjustments, source.has_row.sum()):
-            space = tangent_space_of(source.matrix, source.edges, trains_all)
-            coordinates = tangent_matrix(source.matrix, space)
+            space, coordinates = tangent_view(source.matrix, source.edges, trains_all)
             groups.append(FoldGroup(numbers, scorer(coordinates, numbers, cohort_gram(coordinates)), space))
         return groups
     except NoVariationError:

@@ -39,22 +39,21 @@ class TangentSpace:
         A mean over training rows.
     takes_fisher_z : bool
         Whether the features are Fisher's z, and not the correlations themselves.
+    units : array of shape (n_features,)
+        Each coordinate is divided by this: its SD in the same training rows.
     """
 
     edges: np.ndarray
     reference: np.ndarray
     takes_fisher_z: bool
+    units: np.ndarray
 
     @classmethod
     def at(cls, mean_correlations: np.ndarray, edges: np.ndarray, *, takes_fisher_z: bool) -> Self:
-        """The space whose reference has these correlations, of shape (n_edges,)."""
+        """The space whose reference has these correlations, of shape (n_edges,). Its units are all 1."""
         (reference,) = _square_matrices(mean_correlations[None], edges)
-        return cls(edges, reference, takes_fisher_z)
-
-    @property
-    def n_features(self) -> int:
-        n_nodes = len(self.reference)
-        return n_nodes * (n_nodes + 1) // 2
+        n_nodes = len(reference)
+        return cls(edges, reference, takes_fisher_z, np.ones(n_nodes * (n_nodes + 1) // 2, np.float32))
 
     @cached_property
     def _whitening(self) -> np.ndarray:
@@ -70,4 +69,4 @@ class TangentSpace:
         shrunk = (1 - SHRINKAGE) * np.maximum(eigenvalues, 0) + SHRINKAGE
         logarithms = (eigenvectors * np.log(shrunk)[:, None]) @ eigenvectors.mT
         first, second = np.triu_indices(len(self.reference))
-        return logarithms[:, first, second]
+        return logarithms[:, first, second] / self.units
