@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.cohort.keywords import take_options
-from neuropvs.cohort.opening import BrainData, open_brain_data, open_phenotype, open_views, where_reasons
+from neuropvs.cohort.opening import BrainData, open_phenotype, open_views, where_reasons
 from neuropvs.cohort.sample import Cohort
 from neuropvs.cohort.selection import Columns, Selection
 from neuropvs.cohort.source import Source, describe_exclusions, global_measure_of
@@ -23,7 +23,6 @@ __all__ = [
     "describe_exclusions",
     "global_measure_of",
     "load_cohort",
-    "open_brain_data",
     "open_phenotype",
     "where_reasons",
 ]

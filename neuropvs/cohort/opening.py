@@ -8,7 +8,6 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TypeVar
 
-from neuropvs.brain import Space
 from neuropvs.cohort.frames import FrameTable, frame_table
 from neuropvs.cohort.keyed_tables import KeyedTable, NoIDError, key_names
 from neuropvs.cohort.maps import Maps
@@ -141,24 +140,6 @@ def _open_maps(view: ViewInput, work_dir: Path | None) -> Maps:
     if view.selection.region_names:
         raise UsageError("--region-names needs --region-table.")
     return Maps(view.root, view.selection, work_dir, onto=view.onto, inside=view.inside, supplied=view.maps_by_id)
-
-
-def open_brain_data(
-    root: Path,
-    selection: Selection,
-    columns: Columns,
-    work_dir: Path | None,
-    *,
-    supplied: Supplied = Supplied(),
-    onto: Space | None = None,
-    inside: Space | None = None,
-) -> BrainData:
-    """As `open_views`, for whatever takes a single view. See `Maps` for `onto` and `inside`."""
-
-    def prepare(name: str, view: ViewInput) -> ViewInput:
-        return replace(view, onto=onto, inside=inside)
-
-    return open_views(root, selection, columns, work_dir, supplied=supplied, prepare=prepare).only
 
 
 def region_tables_in(brain: BrainData | Views) -> list[RegionTables]:

@@ -73,7 +73,10 @@ class Supplied:
     def single_view(self) -> MapsByID | pd.DataFrame | None:
         """`brain`, for whatever does not take views by name."""
         if self.views is not None:
-            raise UsageError(f"The brain data are views by name ({listing(self.views)}). Give one view's own here.")
+            raise UsageError(
+                f"Several views are given by name ({listing(self.views)}), and this takes one. Call it for each, or "
+                "pass them all to analyse."
+            )
         return cast("MapsByID | pd.DataFrame | None", self.brain)
 
     def fingerprint(self) -> str:

@@ -220,11 +220,12 @@ class Study:
         people = self.people if view is None else view.sample
         covariates = people.table[self.source.covariates]
         measures = {}
-        if global_measure:
-            for measured in self.views.values() if view is None else [view]:
-                with self.source.views.naming(measured.name):
-                    values = _global_measure_to_remove(measured)
-                measures[measured.global_column] = values if view is None else values[view.has_row]
+        if global_measure and view is not None:
+            measures[view.sample.global_measure.covariate_name] = _global_measure_to_remove(view)[view.has_row]
+        elif global_measure:
+            for each in self.views.values():
+                with self.source.views.naming(each.name):
+                    measures[each.global_column] = _global_measure_to_remove(each)
         return Design(
             len(covariates),
             covariates.assign(**measures),
