@@ -187,13 +187,16 @@ class FinalCombined:
         for number, score in enumerate(self.scores):
             if name not in score.views or len(rows) == 0:
                 continue
-            earlier_views = score.views[: score.views.index(name)]
-            start = sum(len(self.maps[earlier].weights) for earlier in earlier_views)
-            values = score.values_in(view, rows)
-            terms[rows, number] = values @ score.weights[start : start + values.shape[1]].astype(float)
-            if not earlier_views:
+            terms[rows, number] = score.values_in(view, rows) @ self._weights_on(name, score).astype(float)
+            if name == score.views[0]:
                 terms[rows, number] += score.intercept
         return terms
+
+    def _weights_on(self, name: str, score: ScoreWeights) -> np.ndarray:
+        """The part of a score's weights that is for one of its views."""
+        sizes = [len(self.maps[view].weights) for view in score.views]
+        by_view = np.split(score.weights, np.cumsum(sizes[:-1], dtype=int))
+        return by_view[score.views.index(name)]
 
     def has_scores(self, has_view: Mapping[str, np.ndarray]) -> np.ndarray:
         """(n_rows, n_scores): whether each row has all the views that each score needs."""

@@ -244,6 +244,8 @@ class Model:
             raise UsageError(f"There is no map to score. The model's views are {listing(self.views)}.")
 
         readings = {name: self.read(name, whole_map) for name, whole_map in values.items()}
+        for name, whole_map in values.items():
+            _check_whole_lesion(self.views[name], masked_as_nan(whole_map))
         # Beside other views, a map with no values is a view that the person lacks.
         readings = {name: reading for name, reading in readings.items() if reading.coverage > 0} or readings
         (score,) = self.scores(self.terms([readings]))
@@ -315,6 +317,18 @@ class Model:
         metadata["distribution"] = asdict(self.distribution)
         metadata["adjustment"] = self.adjustment.to_metadata() if self.adjustment else None
         return formula._replace(metadata=metadata | formula.metadata)
+
+
+def _check_whole_lesion(view: ModelView, mask: np.ndarray) -> None:
+    """A row of a cohort's matrix lacks the damage that few people share, and its lesion would seem too small."""
+    if view.lesion_volume is None or view.input_mask is not None:
+        return
+    outside_features = np.delete(mask, view.space.positions)
+    if np.isnan(outside_features).sum() > outside_features.size / 2:
+        raise DataError(
+            "The combined model measures the whole lesion, but this mask has values at little more than the features. "
+            "Pass the whole mask, with 0 where there is no damage, as in neuropvs.read_map(path).values."
+        )
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

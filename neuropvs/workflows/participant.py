@@ -18,7 +18,6 @@ from neuropvs.models import Model, Reading, comparable_unit
 from neuropvs.models.effects import Effects, covariate_effects
 from neuropvs.models.placement import placed_in_cohort
 from neuropvs.results.participants import ParticipantTables
-from neuropvs.workflows.atlas_choice import AtlasChoice
 from neuropvs.workflows.atlases import atlas_of
 from neuropvs.workflows.inputs import method_files
 from neuropvs.workflows.options import Options
@@ -26,13 +25,13 @@ from neuropvs.workflows.participant_files import cohort_files, visit_files, writ
 from neuropvs.workflows.participant_measures import Measurements, measure_visits, problem_of, region_table
 from neuropvs.workflows.scoring import (
     ViewScorer,
-    atlas_choice_for,
     open_views_and_model,
     reading_table,
     scorers_of,
     usable_readings,
 )
 from neuropvs.workflows.session import open_output, session
+from neuropvs.workflows.study import options_for_view
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +50,8 @@ def run_participants(options: Options) -> ParticipantTables | None:
         output = open_output(options)
         views, model = open_views_and_model(options, work_dir=None)
         _check_table_options(views, model, columns, sessions=selection.session, has_frames=bool(supplied.tables))
-        scorers = scorers_of(model, views, options.atlas_choice) if model else {}
-        atlases = {
-            name: _atlas_for_means(options.atlas_choice, views, name, scorers.get(name)) for name in views.brains
-        }
+        scorers = scorers_of(model, views, options) if model else {}
+        atlases = {name: _atlas_for_means(options, views, name, scorers.get(name)) for name in views.brains}
         unmet_rules = where_reasons(root, views, selection, columns, supplied=supplied)
         if options.running.dry_run:
             spaces = listing(brain.space for brain in views.brains.values())
@@ -122,9 +119,9 @@ def _check_table_options(
         )
 
 
-def _atlas_for_means(choice: AtlasChoice, views: Views, name: str, scorer: ViewScorer | None) -> Atlas | None:
+def _atlas_for_means(options: Options, views: Views, name: str, scorer: ViewScorer | None) -> Atlas | None:
     """The atlas of one view's region means. A run that only has to score goes on without one."""
-    choice = atlas_choice_for(views, name, choice)
+    choice = options_for_view(options, views, name).atlas_choice
     try:
         with views.naming(name):
             return atlas_of(choice, views.brains[name].space, scorer.view if scorer else None)

@@ -28,6 +28,7 @@ from neuropvs.models.coding import looks_inverted, mask_code
 from neuropvs.workflows.atlas_choice import AtlasChoice
 from neuropvs.workflows.atlases import atlas_for_model
 from neuropvs.workflows.options import Options
+from neuropvs.workflows.study import options_for_view
 
 log = logging.getLogger(__name__)
 
@@ -163,14 +164,15 @@ class ViewScorer:
         return reading
 
 
-def scorers_of(model: Model, views: Views, atlas_choice: AtlasChoice) -> dict[str, ViewScorer]:
+def scorers_of(model: Model, views: Views, options: Options) -> dict[str, ViewScorer]:
     """A scorer for each of the cohort's views, by the cohort's name for it."""
     scorers = {}
     for name, brain in views.brains.items():
         statistic = views.inputs[name].selection.stat or brain.statistic
+        atlas_choice = options_for_view(options, views, name).atlas_choice
         with views.naming(name):
             name_in_model = _name_in_model(model, name, statistic)
-            scorers[name] = ViewScorer.of(model, name_in_model, brain, atlas_choice_for(views, name, atlas_choice))
+            scorers[name] = ViewScorer.of(model, name_in_model, brain, atlas_choice)
 
     given = [scorer.name for scorer in scorers.values()]
     lacking = [name for name in model.views if name not in given]
@@ -179,14 +181,6 @@ def scorers_of(model: Model, views: Views, atlas_choice: AtlasChoice) -> dict[st
             "These data lack the model's views %s, so the scores come from %s alone.", listing(lacking), listing(given)
         )
     return scorers
-
-
-def atlas_choice_for(views: Views, name: str, choice: AtlasChoice) -> AtlasChoice:
-    """--atlas is for the views that are maps. Only if none is does it reach the others, which refuse it."""
-    has_maps = any(brain.space.has_geometry for brain in views.brains.values()) if views.are_several else False
-    if has_maps and not views.brains[name].space.has_geometry:
-        return replace(choice, given=())
-    return choice
 
 
 def _maps_in_words(model: Model, name: str) -> str:

@@ -145,7 +145,7 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     if options.methods.atlas and not any(view.space.is_regional for view in model.views.values()):
         raise UsageError("--atlas is for a regional model. This one scores the maps themselves.")
 
-    scorers = scorers_of(model, study.source.views, options.atlas_choice)
+    scorers = scorers_of(model, study.source.views, options)
     readings = _read_views(study, scorers)
     reasons = np.where(_in_training(study, scorers), TRAINED_ON, [_refusal_of_all(by_view) for by_view in readings])
     rows = _rows_to_test(reasons)
