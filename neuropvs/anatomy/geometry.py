@@ -9,19 +9,21 @@ from scipy import sparse
 
 from neuropvs.anatomy.grids import grid_indices
 from neuropvs.anatomy.meshes import Mesh, load_mesh, mesh_of
-from neuropvs.brain import Regions, Space, Surface, Voxels
+from neuropvs.brain import Edges, Regions, Space, Surface, Voxels
 from neuropvs.errors import UsageError
 
 
 def kept_parts(space: Space) -> Iterator[tuple[Surface | Voxels, slice]]:
     """Yield each part of a Space, cut down to its kept elements, and the span of those among all the kept.
 
-    A table of regions has no geometry, and is refused.
+    Regions and edges have no geometry, and are refused.
     """
     positions = space.positions
     for part, full_span in space.spans():
         if isinstance(part, Regions):
             raise UsageError("This step needs maps of vertices or voxels: a table of regions has no geometry.")
+        if isinstance(part, Edges):
+            raise UsageError("This step needs maps of vertices or voxels. For edges' neighbours, use SharedNodes.")
         start, stop = np.searchsorted(positions, [full_span.start, full_span.stop])
         span = slice(int(start), int(stop))
         kept = part.indices[positions[span] - full_span.start]

@@ -176,7 +176,7 @@ class Edges:
         """The two nodes of each edge, of shape (size, 2), with the lower number first."""
         return np.column_stack(np.triu_indices(self.n_nodes, 1))
 
-    def matrix_of(self, values: np.ndarray, diagonal: float | bool) -> np.ndarray:
+    def matrix_of(self, values: np.ndarray, diagonal: float) -> np.ndarray:
         """The symmetric matrix that holds a value for each edge."""
         matrix = np.full((self.n_nodes, self.n_nodes), diagonal, dtype=np.result_type(values, diagonal))
         is_upper = ~np.tri(self.n_nodes, dtype=bool)

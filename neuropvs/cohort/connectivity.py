@@ -23,7 +23,7 @@ SHARE_BEYOND_ONE = 0.25  # of the matrices. With fewer, these are taken for mist
 WEAKEST_POSITIVE_R = 0.1  # the median of correlations that are all positive. Tractography's shares are far smaller.
 DENSE = 0.9  # the share of edges that are not 0, unless a matrix is thresholded or holds counts
 
-# What --stat or a file's stat entity may say. Any other word in --stat says that the values are not correlations.
+# What --stat or a file's stat entity may say.
 STATED_VALUES: dict[str, EdgeValues] = {
     "r": "r",
     "correlation": "r",
@@ -31,6 +31,8 @@ STATED_VALUES: dict[str, EdgeValues] = {
     "partialcorrelation": "r",
     "z": "z",
     "fisherz": "z",
+    "strength": "other",
+    "counts": "other",
 }
 STATISTICS: dict[EdgeValues, str] = {"r": "correlation", "z": "fisherz", "other": "strength"}
 IN_WORDS: dict[EdgeValues, str] = {"r": "correlations", "z": "Fisher's z", "other": "not correlations"}
@@ -71,7 +73,7 @@ def _with_all_nodes(spaces: Sequence[Space]) -> Space:
     if len(names) == fullest.network.n_nodes:
         return fullest
     # No CIFTI file says where all of these nodes lie.
-    file_format = "tsv" if fullest.format == "pconn" else fullest.format
+    file_format = "tsv" if fullest.network.parcels else fullest.format
     return Space((Edges(len(names), names),), file_format)
 
 
@@ -88,7 +90,11 @@ def with_settled_values(space: Space, *, stated: str | None, named: str | None, 
     assert edge_values is not None
     named_values = STATED_VALUES.get((named or "").casefold())
     if stated and stated.removeprefix("stat-") != named:
-        edge_values = STATED_VALUES.get(stated.casefold(), "other")
+        if stated.casefold() not in STATED_VALUES:
+            raise UsageError(
+                f"For connectivity, --stat is r, z, or strength for whatever is not a correlation; not {stated!r}."
+            )
+        edge_values = STATED_VALUES[stated.casefold()]
     elif named_values and edge_values != "z":  # People transform their files and keep the names.
         edge_values = named_values
     elif edge_values == "r" and model_space is not None and model_space.edge_values == "z":
@@ -131,10 +137,10 @@ def checked_correlations(values: np.ndarray, space: Space, source: MapSource) ->
         return values
 
     # Tools give a node with no signal correlations of 0. In a thresholded matrix, such zeros may be real.
-    network = space.network
+    edge_nodes = space.edge_nodes
     is_nonzero = is_number & (values != 0)
-    has_signal = network.matrix_of(is_nonzero, diagonal=False).any(axis=1)
-    is_measured = has_signal[network.nodes].all(axis=1)
+    nodes_with_signal = np.unique(edge_nodes[is_nonzero])
+    is_measured = np.isin(edge_nodes, nodes_with_signal).all(axis=1)
     if is_nonzero.sum() < DENSE * (is_measured & is_number).sum():
         return values
     return np.where(is_measured, values, np.float32(np.nan))

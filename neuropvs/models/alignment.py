@@ -9,6 +9,7 @@ import numpy as np
 
 from neuropvs.brain import BrainMap, Space
 from neuropvs.brain.folding import measure_of, sign_between, with_sign
+from neuropvs.brain.nodes import can_match, matching_edges
 from neuropvs.brain.sameness import difference
 from neuropvs.errors import DataError
 from neuropvs.evaluation.targets import is_reversed
@@ -107,6 +108,9 @@ def _places(path: Path, summary: Space, reference: Space) -> np.ndarray:
 
     # A map of the features' own numbers shows where each goes when a volume's axes are turned.
     numbers = summary.expand(np.arange(summary.size), ABSENT)
+    if summary.is_connectivity and reference.is_connectivity and can_match(summary.network, reference.network):
+        edges = matching_edges(summary.network, reference.network)
+        return np.where(edges >= 0, numbers[edges], ABSENT)[reference.positions]
     numbered = reorient(BrainMap(numbers, summary.full), reference)
     if contrast := difference(numbered.space, reference):
         summary_in_words, reference_in_words = contrast

@@ -1,5 +1,6 @@
 """Connectivity in place of a brain: each map as a matrix, with its strongest edges beside it. Lengths are in inches."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -50,17 +51,19 @@ def _draw_matrix(figure: Figure, row: BrainRow, *, bottom: float) -> None:
     axes.tick_params(length=2, labelsize=6)
     axes.locator_params(integer=True)
     if network.names:
-        nodes = np.arange(0, n_nodes, -(-n_nodes // MOST_TICKS))
+        nodes = np.arange(0, n_nodes, math.ceil(n_nodes / MOST_TICKS))
         axes.set_yticks(nodes + 1, [_shortened(network.names[node], LONGEST_TICK) for node in nodes], size=5.5)
 
     if np.isfinite(row.brain_map.values).any():
-        scale = figure.colorbar(image, cax=axes_at(figure, LEFT + SIDE + 0.08, bottom + SIDE / 4, 0.08, SIDE / 2))
+        scale_axes = axes_at(figure, LEFT + SIDE + 0.08, bottom + SIDE / 4, 0.08, SIDE / 2)
+        open_ends = "both" if row.scale.low < 0 else "max"
+        scale = figure.colorbar(image, cax=scale_axes, extend=open_ends if row.scale.saturates else "neither")
         scale.ax.tick_params(length=2, labelsize=6)
         scale.ax.yaxis.get_offset_text().set(size=6, ha="left")
         scale.ax.spines[:].set_visible(False)
 
 
-def strongest_edges(brain_map: BrainMap) -> list[tuple[str, float]]:
+def _strongest_edges(brain_map: BrainMap) -> list[tuple[str, float]]:
     """The edges of the greatest size, each as the names of its nodes and its value."""
     space = brain_map.space
     names = [_shortened(name, LONGEST_LISTED_NAME) for name in space.node_names]
@@ -73,7 +76,7 @@ def strongest_edges(brain_map: BrainMap) -> list[tuple[str, float]]:
 
 
 def _list_edges(figure: Figure, brain_map: BrainMap, *, top: float) -> None:
-    edges = strongest_edges(brain_map)
+    edges = _strongest_edges(brain_map)
     if not edges:
         return
     inches = figure.dpi_scale_trans

@@ -210,9 +210,9 @@ def test_a_second_scan_shares_a_fold_and_an_empty_matrix_is_left_out():
     assert cohort.families[0] == cohort.families[-1] and len(set(cohort.families)) == 38
 
 
-@pytest.mark.parametrize("option", [{"smooth": 4}, {"mesh": "fsaverage5"}, {"resample": "fsaverage5"}])
+@pytest.mark.parametrize("option", [{"smooth": 4}, {"mesh": "fsaverage5"}, {"resample": "fsaverage5"}, {"stat": "t"}])
 def test_options_for_images_are_refused(option):
-    with pytest.raises(UsageError, match="connectivity matrices"):
+    with pytest.raises(UsageError, match="connectivity"):
         load_cohort(people(correlations), **option)
 
 

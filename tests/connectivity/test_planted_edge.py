@@ -153,6 +153,21 @@ def test_a_model_converts_between_r_and_z_and_refuses_counts(newcomers, trained)
         predictions({participant: (100 * matrix).round() for participant, matrix in in_r.items()}, newcomers, model)
 
 
+def test_a_summary_meets_a_reference_whose_nodes_are_in_another_order(tmp_path, cli, planted):
+    matrices = matrices_of(planted)
+    reordered = {participant: shuffled(matrix, 0) for participant, matrix in matrices.items()}
+    options = {"target": "cognition", "analysis": ["association"], "permutations": 0, "share": True}
+    weights = []
+    for name, brain in {"same": matrices, "reordered": reordered}.items():
+        neuropvs.analyse(brain, phenotype=planted.table, **options).save(tmp_path / name)
+        (summary,) = tmp_path.glob("same/**/summary.npz")
+        (reference,) = tmp_path.glob(f"{name}/**/reference.npz")
+        cli("fit-summary", str(tmp_path / f"{name}-fit"), "--summary", str(summary), "--reference", str(reference))
+        weights.append(load(tmp_path / f"{name}-fit/desc-pvsB_stat-weight_statmap.tsv"))
+    assert list(weights[0]) != list(weights[1])
+    np.testing.assert_allclose(weights[1].reindex_like(weights[0]), weights[0], atol=1e-3)
+
+
 def test_a_map_of_edges_is_drawn_as_a_matrix_with_its_strongest(planted):
     figure = neuropvs.BrainMap(planted.truth, planted.space, "truth").plot()
     first, second = planted.space.edge_nodes[planted.truth != 0][0]
