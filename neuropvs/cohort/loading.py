@@ -9,23 +9,13 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.cohort.keywords import take_options
-from neuropvs.cohort.opening import BrainData, open_phenotype, open_views, where_reasons
+from neuropvs.cohort.opening import open_views
 from neuropvs.cohort.sample import Cohort
 from neuropvs.cohort.selection import Columns, Selection
-from neuropvs.cohort.source import Source, describe_exclusions, global_measure_of
+from neuropvs.cohort.source import Source
 from neuropvs.cohort.supplied import BrainInput, FilePath, PhenotypeInput, split_inputs
 from neuropvs.errors import UsageError, listing
 from neuropvs.formats.tables import column_key
-
-__all__ = [
-    "BrainData",
-    "Source",
-    "describe_exclusions",
-    "global_measure_of",
-    "load_cohort",
-    "open_phenotype",
-    "where_reasons",
-]
 
 
 def load_cohort(

@@ -187,7 +187,7 @@ class Source:
             log.info("%s", describe_views(problems_of))
 
         table = self._table_of(rows)
-        entries_of = {name: [reading.entries.get(row) for row in rows] for name, reading in readings.items()}
+        entries_of = {name: [reading.entries.get(row) for row in rows.tolist()] for name, reading in readings.items()}
         are_lesions = {name: self._are_lesions(name, reading.usable_entries) for name, reading in readings.items()}
         families = self._families(table, entries_of, are_lesions)
         samples = {}

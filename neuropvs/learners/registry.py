@@ -112,13 +112,17 @@ ENTRIES = [
         "PVS-auto, which is not in that paper, averages ridge fits under several priors by how well they predict "
         "within the training rows.",
     ),
-    _score(
+    Entry(
         COMBINED,
         "Combined",
-        Method("auto", 1),
         "The combined model, also not in that paper, stacks a linear score for each view, derived view and global "
         "measure with non-negative shares, and maps the sum to the target by a smooth monotone link. Shares and link "
         "were learnt from scores held out within the training rows.",
+        Method("auto", 1),
+        "pattern",
+        is_tuned=False,
+        rows_to_settle=SCORES_SETTLE,
+        prose="the combined model",
     ),
     _univariate("univariateFdr", "FDR", "fit_univariate_fdr"),
     _univariate("univariateBonferroni", "Bonferroni", "fit_univariate_bonferroni"),

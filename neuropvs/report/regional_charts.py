@@ -217,7 +217,7 @@ def interactions(leading: Mapping[str, pd.Series]) -> Figure:
         bottom = (n_rows - 1 - row) * cell_height + 0.42
         axes = style.axes_at(figure, left, bottom, 1.2, cell_height - 0.7)
         axes.hlines(range(len(h)), 0, h, color=colour_of(method), linewidth=5)
-        axes.set_yticks(range(len(h)), [_in_words(region) for region in h.index], size=6)
+        axes.set_yticks(range(len(h)), [style.short(_in_words(region), 47) for region in h.index], size=6)
         axes.set(title=label(method), xlabel="H", xlim=(0, top), ylim=(n_bars - 0.4, -0.6))
         axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.tick_params(axis="y", length=0)

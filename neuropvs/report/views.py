@@ -1,6 +1,7 @@
 """What the report says of several views: what each gives alone, what is lost without it, and each one's blocks."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ from neuropvs.report.blocks import Blocks, Plot, Table
 from neuropvs.report.words import bracketed, counted, joined, sentences
 from neuropvs.results import PredictionResult, Result
 
+AnyResult = TypeVar("AnyResult", bound=Result)
 
-def each_view(result: Result) -> list[Result]:
+
+def each_view(result: AnyResult) -> list[AnyResult]:
     """The result narrowed to each of its views or, if it has only one, itself."""
     return [result.of_view(name) for name in result.view_names] or [result]
 

@@ -28,7 +28,7 @@ class RegionsOfViews:
 
     def __init__(self, regions_of: Mapping[str, Sequence[str]]) -> None:
         self.are_several = len(regions_of) > 1
-        self.keys = []
+        self.keys: list[str] = []
         for view, regions in regions_of.items():
             self.keys += [f"{view}/{region}" for region in regions] if self.are_several else regions
 

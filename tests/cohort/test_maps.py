@@ -57,7 +57,7 @@ def test_a_matrix_on_disk_gives_the_same_result(tmp_path):
     assert isinstance(streamed.data, DiskMatrix) and len(streamed.data.spans) > 1
     np.testing.assert_array_equal(streamed.data, held.data)
     first, second = (cross_validate_pvs(cohort.data, table["score"]).predictions for cohort in (held, streamed))
-    np.testing.assert_allclose(first, second, rtol=1e-5)
+    np.testing.assert_allclose(first.astype(float), second.astype(float), rtol=1e-5)
 
 
 def test_only_changed_files_are_read_again(tmp_path, monkeypatch):
@@ -201,7 +201,7 @@ def test_masks_kept_as_runs_equal_the_dense_matrix(monkeypatch, solver):
     np.testing.assert_array_equal(runs, dense)
     y = X[:, 9000] + rng.normal(size=60)
     ours, plain = (cross_validate_pvs(data, y, methods=["pvsU", "pvsB"], solver=solver) for data in (runs, dense))
-    np.testing.assert_allclose(ours.predictions, plain.predictions, atol=1e-3)
+    np.testing.assert_allclose(ours.predictions.astype(float), plain.predictions.astype(float), atol=1e-3)
 
 
 def test_a_changed_half_of_a_pair_is_read_again(tmp_path):

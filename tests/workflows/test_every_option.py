@@ -148,3 +148,16 @@ def test_it_takes_effect_or_is_refused(outcome, option, level):
             assert (code, results) != outcome(kind, level, plain), f"It is ignored with {kind}."
         assert outcome(kind, level, plain)[0] == 0, kind
     assert accepted or level == "participant" or option in NEVER_ACCEPTED_HERE
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("level", ["group", "participant"])
+def test_a_views_own_option_acts_as_on_the_command_line(outcome, level, tmp_path):
+    """Views have no option of their own: they are sections of the config file."""
+    config = tmp_path / "views.toml"
+    config.write_text("[views.smoothed]\nsmooth = 20")
+    usual = ("--target", "y", *ASSOCIATION) if level == "group" else ("--participant-label", "10", "11")
+    in_section = outcome("nifti", level, (*usual, "--config", config))
+    assert in_section == outcome("nifti", level, (*usual, "--smooth", "20"))
+    assert in_section != outcome("nifti", level, usual)
+    assert outcome("table", level, (*FINDING["table"], *usual, "--config", config))[0] in REFUSED

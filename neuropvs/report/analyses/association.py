@@ -146,7 +146,8 @@ class AssociationSection(Section[AssociationResult]):
         first = results[0]
         if n_permutations := first.summary["permutations"]:
             statistic = "|t|"
-            if "TFCE" in first.summary["correction"]:
+            is_table_beside_maps = first.view and first.is_from_table
+            if first.options["tfce"] and not is_table_beside_maps:
                 statistic = "threshold-free cluster enhancement (Smith and Nichols 2009)"
                 if phrases.are_edges(first):
                     statistic += ", over edges that share a node,"
