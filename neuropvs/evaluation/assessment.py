@@ -9,7 +9,14 @@ import pandas as pd
 from scipy.special import ndtri
 
 from neuropvs.evaluation.bootstrap import Metrics, Outcome, Predictions, bootstrap
-from neuropvs.evaluation.intervals import Z_95, Interval, TrainingNoise, cross_validated_interval, percentile_interval
+from neuropvs.evaluation.intervals import (
+    Z_95,
+    Interval,
+    TrainingNoise,
+    cross_validated_difference,
+    cross_validated_interval,
+    percentile_interval,
+)
 from neuropvs.evaluation.performance import METRICS
 from neuropvs.evaluation.significance import ALPHA
 
@@ -42,8 +49,8 @@ class Assessment:
         if self.noise is None:
             return f"{resamples}."
         return (
-            f"{resamples}, widened for the dependence between folds by the share of each score that is noise from its "
-            "training rows (a jackknife over the folds)."
+            f"{resamples}, widened for the dependence between folds according to how much of each score is noise "
+            "from its training rows (a jackknife over the folds)."
         )
 
     def intervals(self, method: str, less: str | None = None) -> dict[str, Interval]:
@@ -55,9 +62,10 @@ class Assessment:
             return {metric: percentile_interval(values) for metric, values in by_metric.items()}
         share = self.noise.share(method, less)
         n_units = self.outcome.n_families
+        if less is not None:
+            return {metric: cross_validated_difference(values, share, n_units) for metric, values in by_metric.items()}
         return {
-            metric: cross_validated_interval(values, metric, share, n_units, is_difference=less is not None)
-            for metric, values in by_metric.items()
+            metric: cross_validated_interval(values, metric, share, n_units) for metric, values in by_metric.items()
         }
 
     def _standard_error_of_r(self, method: str) -> float:

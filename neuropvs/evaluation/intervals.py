@@ -9,6 +9,9 @@ bootstrap of fixed scores finds. The part that is due to true signal has just th
 
 This is the covariance between folds that Bates, Hastie and Tibshirani (2023) estimate by nested cross-validation. Here
 the share is a delete-d jackknife over the folds that were fitted anyway.
+
+Our learners also tune themselves, and the final model has luck of its own, so that formula covered only 83% to 90% in
+small cohorts. The share is therefore given the weights in `Widening`, which benchmarks/coverage.py checks.
 """
 
 from collections.abc import Mapping
@@ -16,13 +19,29 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from neuropvs.evaluation.fold_set import FoldSet
 
 Z_95 = float(ndtri(0.975))
-BOUNDS = {"r": (-1.0, 1.0), "r2": (-np.inf, 1.0), "auc": (0.0, 1.0), "mae": (0.0, np.inf), "rmse": (0.0, np.inf)}
-LOWER_IS_BETTER = ("mae", "rmse")
+BOUNDS = {"r": (-1.0, 1.0), "r2": (-np.inf, 1.0), "auc": (0.0, 1.0)}
+ERRORS = ("mae", "rmse")
+
+
+class Widening(NamedTuple):
+    """The variance is the bootstrap's times 1 + min(weight * the noise share, most)."""
+
+    weight: float
+    most: float
+
+    def factor(self, noise_share: float) -> float:
+        return float(np.sqrt(1 + min(self.weight * noise_share, self.most)))
+
+
+# A score that is nearly all noise is shrunk to nearly nothing. That steadies its R², but not its r, which has no scale.
+FOR_RANKING = Widening(weight=2, most=np.inf)
+FOR_R2 = Widening(weight=3, most=1.5)
+FOR_DIFFERENCES = Widening(weight=2, most=3)
 
 
 class Interval(NamedTuple):
@@ -92,17 +111,33 @@ class TrainingNoise:
         return float(max(disagreement.sum(), 0) / max(of_pure_noise.sum(), np.finfo(float).eps))
 
 
-def cross_validated_interval(
-    values: np.ndarray, metric: str, noise_share: float, n_units: int, is_difference: bool
-) -> Interval:
-    """From the estimate followed by its bootstrap draws."""
-    estimate, low, high = percentile_interval(values)
-    variance = ((high - low) / (2 * Z_95)) ** 2
-    extra = 3 * ((1 - estimate) / n_units) ** 2 if metric == "r2" and not is_difference else 0
-    worse = Z_95 * np.sqrt(variance * (1 + min(noise_share, 1)) + extra)
-    better = Z_95 * np.sqrt(variance * (1 + noise_share) + extra)
-    if metric in LOWER_IS_BETTER:
-        worse, better = better, worse
-    bounds = (-np.inf, np.inf) if is_difference else BOUNDS[metric]
-    low, high = np.clip([estimate - worse, estimate + better], *bounds)
+def _reach(values: np.ndarray, n_units: int) -> float:
+    """Half the width of the bootstrap's interval, with Student's allowance for a small sample."""
+    _, low, high = percentile_interval(values)
+    return (high - low) / 2 * float(stdtrit(n_units - 1, 0.975)) / Z_95
+
+
+def cross_validated_interval(values: np.ndarray, metric: str, noise_share: float, n_units: int) -> Interval:
+    """For one method's metric, from the estimate followed by its bootstrap draws."""
+    estimate = values[0]
+    if metric in ERRORS:
+        # These vary mostly with the targets themselves, which the bootstrap does see.
+        return percentile_interval(values)
+    if metric == "r":
+        fisher_z = np.arctanh(values.clip(-1 + 1e-12, 1 - 1e-12))
+        reach = FOR_RANKING.factor(noise_share) * _reach(fisher_z, n_units)
+        return Interval(estimate, np.tanh(fisher_z[0] - reach), np.tanh(fisher_z[0] + reach))
+    if metric == "r2":
+        # The bootstrap cannot see the error of the training mean, which costs new people about 1 / n of R².
+        of_training_mean = Z_95 * (1 - estimate) / n_units
+        reach = np.hypot(FOR_R2.factor(noise_share) * _reach(values, n_units), of_training_mean)
+    else:
+        reach = FOR_RANKING.factor(noise_share) * _reach(values, n_units)
+    low, high = np.clip([estimate - reach, estimate + reach], *BOUNDS[metric])
     return Interval(estimate, low, high)
+
+
+def cross_validated_difference(values: np.ndarray, noise_share: float, n_units: int) -> Interval:
+    """For the difference between two methods in any metric. The share is that of the difference of their scores."""
+    reach = FOR_DIFFERENCES.factor(noise_share) * _reach(values, n_units)
+    return Interval(values[0], values[0] - reach, values[0] + reach)

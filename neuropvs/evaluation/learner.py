@@ -50,7 +50,7 @@ class Learner(Protocol[Final]):
 
     @property
     def rows_to_settle(self) -> int:
-        """How many families times repeats it takes until the seed hardly matters. With 0 it is never repeated."""
+        """With how many families the seed hardly matters in one repeat. With 0 it is never repeated."""
 
     def fit_folds(
         self, dataset: Dataset, folds: FoldSet, targets: np.ndarray

@@ -20,7 +20,7 @@ FEWEST_TO_TRAIN_ON = 5
 FEWEST_SCORED = 3
 TEST_SHARE = 0.25
 MOST_FOLDS = 200
-MOST_DEFAULT_REPEATS = 30
+MOST_DEFAULT_REPEATS = 40
 
 
 @runtime_checkable
@@ -96,9 +96,10 @@ class Splits:
         return self._repeats[0].in_test.argmax(axis=0)[self.held_out] + 1
 
     def n_repeats(self, rows_to_settle: int) -> int:
-        """How often to cross-validate a learner whose result needs this many held-out families to settle.
+        """How often to cross-validate a learner that needs only one repeat in a cohort of `rows_to_settle` families.
 
-        The variance that is due to the seed falls with families times repeats. No target has a say in the count.
+        The variance that is due to the seed falls with families times repeats, and models of very few people are also
+        less stable. No target has a say in the count.
         """
         n_families = self.design.n_families
         if self.kind != "folds" or rows_to_settle == 0:
@@ -107,7 +108,7 @@ class Splits:
             return self._asked_repeats
         if len(self.folds) == n_families:
             return 1
-        return int(np.clip(round(rows_to_settle / n_families), 1, MOST_DEFAULT_REPEATS))
+        return int(np.clip(round((rows_to_settle / n_families) ** 1.5), 1, MOST_DEFAULT_REPEATS))
 
     def repeats(self, count: int) -> list[FoldSet]:
         """The first `count` repeats. The very first also holds the final fit."""

@@ -16,10 +16,10 @@ from neuropvs.pvs.methods import Method
 Analysis = Literal["pvs", "regions"]
 Explainer = Literal["pattern", "coefficients", "own_slopes", "shap"]
 
-# Families times repeats. Costlier learners get fewer, and trees already average over many draws of the rows.
-SCORES_SETTLE = 1500
-ALGORITHMS_SETTLE = 500
-TREES_SETTLE = 150
+# The families with which one repeat is enough. Costlier learners get fewer repeats, and trees average by themselves.
+SCORES_SETTLE = 700
+ALGORITHMS_SETTLE = 350
+TREES_SETTLE = 100
 COMBINED = "combined"
 
 
@@ -37,7 +37,7 @@ class Entry:
     explainer : where its importances come from. Only a model that "shap" explains may be non-linear, and only one
         with a "pattern" or "coefficients" is saved as a model file.
     is_tuned : whether it uses the folds inside its training rows
-    rows_to_settle : how many families times repeats its cross-validation gets by default; with 0 it is never repeated
+    rows_to_settle : smaller cohorts than this repeat its cross-validation by default; with 0 it is never repeated
     prose : its name within a sentence, where that differs from the label
     """
 
