@@ -40,7 +40,7 @@ class ScoreWeights:
     Attributes
     ----------
     kind : {"features", "joint", "derived", "fisher_z", "tangent", "global"}
-        What the values are: a view's features; all views' side by side; one of the view's `derived`; Fisher's z or
+        What the values are: a view's features; several views' side by side; one of the view's `derived`; Fisher's z or
         the tangent coordinates of its features; or its global measure.
     views : tuple of str
         The views that it needs. Only a joint score has several, in the order of its weights.
@@ -65,7 +65,7 @@ class ScoreWeights:
     @property
     def name(self) -> str:
         if self.kind == "joint":
-            return "all views"
+            return " + ".join(self.views)
         if self.kind == "features":
             return self.views[0]
         return f"{self.views[0]}: {self.derived or self.kind}"
@@ -115,7 +115,7 @@ class ViewMaps:
     ----------
     pattern : the covariance of each feature with the prediction
     weights : the view's own linear weights, times all the shares that go to the view, plus its part of the joint
-        score. They leave out the link, and stand in for the derived views, whose weights lie on other features.
+        scores. They leave out the link, and stand in for the derived views, whose weights lie on other features.
     """
 
     pattern: np.ndarray

@@ -1,13 +1,14 @@
 """Fit the combined model in every fold of a repeat."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from neuropvs.combined.final import CovariateTerms, FinalCombined, ViewMaps
+from neuropvs.combined.final import CovariateTerms, FinalCombined, ScoreWeights, ViewMaps
 from neuropvs.combined.fold_model import Combination, FoldModel
 from neuropvs.combined.sources import FoldGroup, Source, beliefs_in, fold_groups
+from neuropvs.combined.stacking import Stack
 from neuropvs.evaluation.covariates import Adjustment, DesignMatrix
 from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.fold_set import FoldSet
@@ -52,7 +53,7 @@ class Combiner:
         self._folds = folds
         self._families = families
         self._auto_scorer = auto_scorer
-        self._columns = dataset.columns
+        self._n_features = {name: view.matrix.shape[1] for name, view in dataset.views.items()}
         self._has_view = {name: view.is_present for name, view in dataset.views.items()}
         self._incomplete_views = [name for name, has_row in self._has_view.items() if not has_row.all()]
 
@@ -71,8 +72,8 @@ class Combiner:
         if self._incomplete_views:
             lacks_view = [~self._has_view[name] for name in self._incomplete_views]
             design = DesignMatrix(np.column_stack([design.columns, *lacks_view]), design.sites)
+        n_inner = n_inner_fits(int(folds.in_train.sum(axis=1).min()))
         for adjustment in folds.adjustments:
-            n_inner = n_inner_fits(int(folds.in_train.sum(axis=1).min()))
             is_judged = judged_rows(adjustment.in_train, self._families, n_inner=n_inner, seed=folds.seed).any(axis=0)
             if design is folds.covariates and np.array_equal(is_judged, adjustment.in_train):
                 yield adjustment
@@ -134,7 +135,7 @@ class Combiner:
             )
 
     def _predict_from(self, subset: ViewSubset, models: Sequence[FoldModel]) -> np.ndarray:
-        """(n_folds, n_rows). The joint score is never used, as refitting it without each view would be quadratic."""
+        """(n_folds, n_rows). No joint score is used, as refitting them without each view would be quadratic."""
         is_used = np.array([source.kind != "joint" and source.views[0] in subset for source in self._sources])
         return np.array([model.combination(is_used).predictions for model in models])
 
@@ -145,6 +146,7 @@ class Combiner:
         last_fold = len(self._folds.folds) - 1
         final_fits = [fit for fit in fits if fit.group.folds[-1] == last_fold]
         scores = []
+        patterns = {}
         site_intercepts = []
         slopes = []
         for number, group, fit in final_fits:
@@ -153,6 +155,8 @@ class Combiner:
             scores.append(score)
             site_intercepts.append(of_sites)
             slopes.append(of_columns)
+            if score.kind == "features":
+                patterns[score.views[0]] = _pattern(group.scorer, combination.predictions)
 
         covariates = self._folds.covariates
         in_train = self._folds.in_train[-1]
@@ -163,22 +167,6 @@ class Combiner:
         slopes.append(of_columns)
 
         stack = model.stack.subset([fit.source for fit in final_fits])
-        shares = stack.shares(np.ones(len(scores), dtype=bool))
-        weights = {name: np.zeros(columns.stop - columns.start) for name, columns in self._columns.items()}
-        share_of_view = dict.fromkeys(weights, 0.0)
-        for score, share in zip(scores, shares, strict=True):
-            if score.kind == "joint":
-                for name, columns in self._columns.items():
-                    weights[name] += share * score.weights[columns]
-            else:
-                share_of_view[score.views[0]] += share
-        patterns = {name: np.zeros_like(of_view) for name, of_view in weights.items()}
-        for score, (_, group, _) in zip(scores, final_fits, strict=True):
-            if score.kind == "features":
-                (name,) = score.views
-                weights[name] += share_of_view[name] * score.weights
-                patterns[name] = _pattern(group.scorer, combination.predictions)
-
         return FinalCombined(
             scores=tuple(scores),
             stack=stack,
@@ -186,8 +174,23 @@ class Combiner:
             intercept=float(target[in_train].mean() - mean_bend),
             lacking_offsets=dict(zip(self._incomplete_views, (-of_lacking).tolist(), strict=True)),
             covariates=CovariateTerms(np.column_stack(site_intercepts), np.column_stack(slopes)),
-            maps={name: ViewMaps(patterns[name], weights[name]) for name in weights},
+            maps=self._maps(scores, stack, patterns),
         )
+
+    def _maps(
+        self, scores: Sequence[ScoreWeights], stack: Stack, patterns: Mapping[str, np.ndarray]
+    ) -> dict[str, ViewMaps]:
+        """Each view's maps. They are 0 for a view that too few people have for it to get a score."""
+        weights = {name: np.zeros(size) for name, size in self._n_features.items()}
+        linear_weights = {score.views[0]: score.weights for score in scores if score.kind == "features"}
+        for score, share in zip(scores, stack.shares(np.ones(len(scores), dtype=bool)), strict=True):
+            if score.kind == "joint":
+                ends = np.cumsum([self._n_features[name] for name in score.views])
+                for name, of_view in zip(score.views, np.split(score.weights, ends[:-1]), strict=True):
+                    weights[name] += share * of_view
+            else:
+                weights[score.views[0]] += share * linear_weights.get(score.views[0], 0)
+        return {name: ViewMaps(patterns.get(name, np.zeros_like(values)), values) for name, values in weights.items()}
 
 
 def _pattern(scorer: Scorer, predictions: np.ndarray) -> np.ndarray:

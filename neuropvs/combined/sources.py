@@ -31,6 +31,9 @@ BELIEF: dict[ScoreKind, float] = {
     "tangent": 0.3,
     "global": 0.05,
 }
+MOST_FEATURES_IN_A_TABLE = 1000
+# A view is common if this share of as many people have it as have the commonest.
+COMMON_SHARE = 0.9
 # A fold in which the covariates leave a view fewer degrees of freedom than this does without the view.
 FEWEST_DEGREES_OF_FREEDOM = 3
 # Folds share a tangent space while at least this share of the rows trains them all.
@@ -72,7 +75,7 @@ class Source:
 
 
 def beliefs_in(sources: Sequence[Source]) -> np.ndarray:
-    """`Stack.belief`. The views divide theirs between them, so that the joint score is as likely as any of them."""
+    """`Stack.belief`. The views divide theirs between them, so that a joint score is as likely as all of them."""
     n_views = sum(source.kind == "features" for source in sources)
     beliefs = np.array([BELIEF[source.kind] for source in sources])
     is_joint = np.array([source.kind == "joint" for source in sources])
@@ -82,13 +85,26 @@ def beliefs_in(sources: Sequence[Source]) -> np.ndarray:
 def sources_of(dataset: Dataset) -> list[Source]:
     """The first is made of all the features, as PVS-auto is."""
     sources = []
-    if len(dataset.views) > 1:
-        joined = dataset.joined
-        names = tuple(dataset.views)
-        sources.append(Source("joint", names, joined.matrix, dataset.has_every_view, adjacency=joined.adjacency))
+    for names in _joint_views(dataset):
+        together = Dataset({name: dataset.views[name] for name in names})
+        joined = together.joined
+        sources.append(Source("joint", names, joined.matrix, together.has_every_view, adjacency=joined.adjacency))
     for name, view in dataset.views.items():
         sources.extend(_sources_of_view(name, view))
     return sources
+
+
+def _joint_views(dataset: Dataset) -> list[tuple[str, ...]]:
+    """The sets of views that get a joint score.
+
+    First come all of them. Then the tables, which maps and matrices would drown. Then the views that most people have,
+    since one rare view leaves the first set few people to learn from or to serve.
+    """
+    views = dataset.views
+    tables = tuple(name for name, view in views.items() if view.matrix.shape[1] <= MOST_FEATURES_IN_A_TABLE)
+    n_present = {name: view.is_present.sum() for name, view in views.items()}
+    common = tuple(name for name in views if n_present[name] >= COMMON_SHARE * max(n_present.values()))
+    return [names for names in dict.fromkeys([tuple(views), tables, common]) if len(names) > 1]
 
 
 def _sources_of_view(name: str, view: View) -> Iterator[Source]:
