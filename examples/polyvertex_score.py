@@ -15,7 +15,12 @@ cohort = neuropvs.load_cohort(folder)
 table = cohort.table
 
 result = neuropvs.cross_validate_pvs(
-    cohort.data, table["cognition"], table[["age", "sex"]], groups=cohort.families, sites=table["site"]
+    cohort.data,
+    table["cognition"],
+    table[["age", "sex"]],
+    groups=cohort.families,
+    sites=table["site"],
+    methods=["pvsU", "pvsB"],
 )
 print(result.performance[["method", "r", "r2", "signal"]].to_string(index=False))
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_predict
 from neuropvs import PVS, analyse, cross_validate_pvs
 from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.splits import cross_validation
-from neuropvs.learners.registry import PAPER_METHODS, names_of
+from neuropvs.learners.registry import names_of
 from tests.builders import regional_cohort
 
 BOTH = {"analysis": ["pvs", "regions"], "pvs_methods": "pvsB", "algorithms": "ols", "explain": "none"}
@@ -47,7 +47,7 @@ def test_repeats_change_neither_the_first_folds_nor_the_final_model():
 @pytest.mark.filterwarnings("ignore:The target has most of its variance")
 @pytest.mark.parametrize(
     ("analysis", "methods"),
-    [("pvs", [*PAPER_METHODS, "pvsAuto"]), *(("regions", [name]) for name in names_of("regions"))],
+    [("pvs", list(names_of("pvs"))), *(("regions", [name]) for name in names_of("regions"))],
     ids=["pvs", *names_of("regions")],
 )
 def test_a_held_out_target_reaches_no_prediction_in_its_family(analysis, methods):

@@ -39,7 +39,7 @@ def trained(tmp_path_factory, depths):
     (folder / "in/participants.tsv").write_text("participant_id\ty\n" + rows)
     for name, options in {"freesurfer": [FREESURFER], "hcp": [HCP, "--resample", "fsaverage5"]}.items():
         arguments = [folder / "in", folder / name, "group", "--maps", *options, "--target", "y", "--analysis", "pvs"]
-        assert run([*arguments, "--share", "--folds", "3", "--skip-report"]) == 0
+        assert run([*arguments, "--share", "--pvs-methods", "pvsB", "--folds", "3", "--skip-report"]) == 0
     return folder
 
 
