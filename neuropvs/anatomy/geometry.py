@@ -81,7 +81,7 @@ def structures(space: Space) -> np.ndarray:
     >>> structures(standard_space("fsLR91k"))[[0, -1]].tolist()
     ['CORTEX_LEFT', 'THALAMUS_RIGHT']
     """
-    structure_of_part = np.array(["" if isinstance(part, Regions) else part.structure for part in space.parts])
+    structure_of_part = np.array(["" if isinstance(part, Regions | Edges) else part.structure for part in space.parts])
     return structure_of_part[_part_of_element(space)]
 
 

@@ -17,6 +17,7 @@ from neuropvs.report.brains import BrainRow, draw_brains, scale_of
 from neuropvs.report.matrices import draw_matrices
 from neuropvs.report.words import joined, sentences
 from neuropvs.results import Result
+from neuropvs.results.edges import column_by_edge
 from neuropvs.results.maps import StatMap, atlas_for_table, place_map
 
 UNKNOWN_REGIONS = (
@@ -83,7 +84,11 @@ def read_shown(result: Result, shown: Shown) -> BrainMap:
     except (NeuropvsError, OSError, ValueError, KeyError):
         first_file = result.contents.map_files(shown.key)[0]
         raise NoPictureError(f"{result.place}/{first_file} or a file beside it is missing or damaged.") from None
-    if shown.is_per_sd:
+    if shown.is_per_sd and brain_map.space.is_connectivity:
+        sds = column_by_edge(result.table_or_empty("edges"), "sd", brain_map.space)
+        values = brain_map.values / sds if shown.statistic == "pattern" else brain_map.values * sds
+        brain_map = BrainMap(values, brain_map.space)
+    elif shown.is_per_sd:
         assert atlas_name is not None  # A table's regions are painted on a bundled atlas, or not at all.
         atlas = bundled_atlas(brain_map.space, atlas_name)
         by_region = per_sd(result, shown.method)[shown.statistic]

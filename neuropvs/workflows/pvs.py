@@ -14,7 +14,7 @@ from neuropvs.brain import Space
 from neuropvs.cohort.derived_masks import DerivedMasks, derive_masks
 from neuropvs.combined import MASK_RECIPES, FinalCombined
 from neuropvs.errors import NeuropvsError, UsageError
-from neuropvs.evaluation.blocks import among_all_rows
+from neuropvs.evaluation.blocks import among_all_rows, as_blocks, map_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.design import Design
@@ -163,7 +163,13 @@ def _tables_of_view(view: StudyView, maps: StatMaps, *, headline: str, splits: S
     if space.is_connectivity:
         of_headline = {item.statistic: item.values for item in maps.items if item.method == headline}
         columns = {statistic: of_headline[statistic] for statistic in ("pattern", "weight")}
-        return {"edges": edge_table(space, columns, strongest_by="pattern")}
+        if space.holds_correlations:
+            return {"edges": edge_table(space, columns, strongest_by="pattern")}
+        # Streamline counts span orders of magnitude, so a raw pattern would rank edges by their size.
+        sds_by_block = map_blocks(lambda _, block: block.std(axis=0, dtype=float), as_blocks(view.cohort.data))
+        sds = np.concatenate(list(sds_by_block))
+        columns |= {"sd": sds, "pattern_per_sd": columns["pattern"] / sds}
+        return {"edges": edge_table(space, columns, strongest_by="pattern_per_sd")}
     if not space.is_regional:
         return {}
     columns = {f"{item.method}_{item.statistic}": item.values for item in maps.items}

@@ -93,6 +93,20 @@ def test_a_planted_edge_comes_back(tmp_path, cli, planted, kind):
         np.testing.assert_array_equal(matrix, matrix.T)
 
 
+def test_among_streamline_counts_a_small_tract_can_lead():
+    rng = np.random.default_rng(0)
+    rates = np.triu(rng.lognormal(5, 2.5, (8, 8)), 1)
+    rates[2, 5] = 5
+    matrices = {f"sub-{number:02d}": rng.poisson(rates * rng.lognormal(0, 0.3, (8, 8))) for number in range(60)}
+    table = pd.DataFrame({"score": [matrix[2, 5] + rng.normal() for matrix in matrices.values()]}, index=list(matrices))
+    result = neuropvs.analyse(matrices, phenotype=table, target="score", folds=3)["score"]["pvs"]
+    edges = result.tables["edges"]
+    assert edges["pattern"].abs().idxmax() != 0
+    assert edges.loc[0, ["first", "second"]].tolist() == ["node3", "node6"]
+    listed = [text.get_text() for text in result.plot_brain().texts if text.get_text().startswith("node")]
+    assert listed[0] == "node3 \N{EN DASH} node6"
+
+
 def test_of_the_two_files_that_xcpd_writes_one_is_read(tmp_path, planted):
     for participant, matrix in list(matrices_of(planted).items())[:10]:
         for kind in ("_relmat.tsv", ".pconn.nii"):

@@ -44,7 +44,14 @@ class PVSSection(PredictionSection):
 
     def _shown(self, statistic: str) -> Shown:
         method = self.mapped_method
-        return Shown(method, statistic, f"{label(method)} {statistic}", is_per_sd=self.result.is_from_table)
+        return Shown(method, statistic, f"{label(method)} {statistic}", is_per_sd=self._is_per_sd)
+
+    @property
+    def _is_per_sd(self) -> bool:
+        """Whether features differ so in scale that maps are shown for one SD: a table's regions, or counts' edges."""
+        if self.result.is_from_table:
+            return True
+        return phrases.are_edges(self.result) and "sd" in self.result.table_or_empty("edges").dropna(axis=1)
 
     def main_map(self) -> MainMap | None:
         if self.performance.empty:
@@ -85,6 +92,9 @@ class PVSSection(PredictionSection):
             not self.views.predicts_alone(result.view) and NOTHING_ALONE,
             result.is_from_table
             and "Both are for one SD of each region that the score uses; the saved files keep the table's units.",
+            self._is_per_sd
+            and phrases.are_edges(result)
+            and "Both are for one SD of each edge; the saved matrices keep the input's units.",
         )
         maps = [self._shown("pattern"), self._shown("weight")]
         yield Plot("maps", "Pattern and weights", caption, partial(brain_figure, result, maps), essential=True)
