@@ -1,19 +1,23 @@
-"""Checking a target, and coding one that has two values."""
+"""Checking a target, and coding one that has classes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from neuropvs.errors import DataError, listing
+from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.folds import label_codes
 from neuropvs.evaluation.inputs import for_pandas
+from neuropvs.evaluation.levels import are_numerals, default_order, find_level, level_name
 
+TargetKind = Literal["continuous", "binary", "multiclass", "ordinal"]
 EXPLAINED_FULLY = 1e-6
+MOST_CLASSES = 20
+FEWEST_IN_A_CLASS = 3
 
 
 @dataclass(frozen=True)
@@ -25,46 +29,134 @@ class Target:
     name : str
     values : function
         From the numbers of the training rows to every row's value. A target that must itself be learnt, such as the
-        g-factor, is learnt from those rows alone.
-    levels : pair of str, optional
-        What 0 and 1 stand for.
+        g-factor, is learnt from those rows alone. Classes are coded 0, 1, 2...
+    levels : tuple of str, optional
+        The classes that those codes stand for. Of two, the positive one is the last.
+    is_ordered : bool
+        Whether more than two classes rise in that order.
     """
 
     name: str
     values: Callable[[np.ndarray], np.ndarray]
-    levels: tuple[str, str] | None = None
+    levels: tuple[str, ...] | None = None
+    is_ordered: bool = False
 
     @property
-    def kind(self) -> Literal["continuous", "binary"]:
-        """It decides the metrics."""
-        return "continuous" if self.levels is None else "binary"
+    def kind(self) -> TargetKind:
+        """It decides the link, the metrics, and whether folds get an even share of each class."""
+        if self.levels is None:
+            return "continuous"
+        if len(self.levels) == 2:
+            return "binary"
+        return "ordinal" if self.is_ordered else "multiclass"
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each row's class, as a whole number. Classes are given outright, so no training rows are needed."""
+        assert self.levels is not None, "A continuous target has no classes."
+        return self.values(np.arange(0)).astype(int)
 
     def of_rows(self, rows: np.ndarray) -> "Target":
         """The same target in a cohort of just these rows."""
-        return Target(self.name, lambda train: self.values(rows[train])[rows], self.levels)
+        return replace(self, values=lambda train: self.values(rows[train])[rows])
+
+    def one_against_rest(self) -> list["Target"]:
+        """For each class, the binary target of being in it."""
+        assert self.levels is not None, "A continuous target has no classes."
+        return [
+            _given(self.name, self.codes == code, (f"not {level}", level)) for code, level in enumerate(self.levels)
+        ]
+
+    def with_positive(self, level: str) -> "Target":
+        """The same binary target, with this class coded 1."""
+        if self.levels is None or self.kind != "binary":
+            raise UsageError(f"--positive needs a target with two classes, and {self.name!r} is {self.kind}.")
+        place = find_level(level, self.levels)
+        if place is None:
+            raise UsageError(f"--positive is {level!r}, but the classes of {self.name!r} are {listing(self.levels)}.")
+        return _given(self.name, self.codes == place, (self.levels[1 - place], self.levels[place]))
 
 
-def column_target(name: str, column: ArrayLike, n_rows: int) -> Target:
-    """A target that is given outright. Two values become 0 and 1, in sorted order or that of ordered categories."""
-    series = pd.Series(for_pandas(column))
-    is_ordered = isinstance(series.dtype, pd.CategoricalDtype) and series.dtype.ordered
-    in_order = series.drop_duplicates().sort_values().tolist() if is_ordered else None
+def _given(name: str, values: ArrayLike, levels: Sequence[str] | None = None, *, is_ordered: bool = False) -> Target:
+    numbers = np.asarray(values, dtype=float)
+    return Target(name, lambda train: numbers, None if levels is None else tuple(levels), is_ordered)
+
+
+def _checked_column(name: str, series: pd.Series, n_rows: int) -> pd.Series:
+    """As plain numbers or words, if every row has one and they are not all alike."""
     series = pd.Series(series.to_numpy()).infer_objects()
     if len(series) != n_rows:
         raise DataError(f"The target {name!r} has {len(series)} values for {n_rows} participants.")
-    numeric = pd.api.types.is_numeric_dtype(series)
-    if series.isna().any() or (numeric and not np.isfinite(series.to_numpy(dtype=float)).all()):
+    is_numeric = pd.api.types.is_numeric_dtype(series)
+    if series.isna().any() or (is_numeric and not np.isfinite(series.to_numpy(dtype=float)).all()):
         raise DataError(f"The target {name!r} holds missing or infinite values. Drop those rows first.")
-    distinct = in_order or sorted(series.unique())
-    if len(distinct) == 1:
-        raise DataError(f"The target {name!r} is constant ({distinct[0]}), so there is nothing to predict.")
-    if len(distinct) == 2:
-        coded = (series == distinct[1]).to_numpy(dtype=float)
-        low, high = (f"{level:g}" if numeric else str(level) for level in distinct)
-        return Target(name, lambda train: coded, (low, high))
-    if not numeric:
-        raise DataError(f"The target {name!r} must be numeric or have two values, but it has {listing(distinct)}.")
-    return Target(name, lambda train: series.to_numpy(dtype=float))
+    if series.nunique() == 1:
+        raise DataError(f"The target {name!r} is constant ({series[0]}), so there is nothing to predict.")
+    return series.astype(float) if is_numeric else series
+
+
+def _usual_kind(series: pd.Series, *, has_order: bool) -> TargetKind:
+    if series.nunique() == 2:
+        return "binary"
+    if pd.api.types.is_numeric_dtype(series):
+        return "continuous"
+    return "ordinal" if has_order else "multiclass"
+
+
+def _check_classes(name: str, labels: pd.Series, kind: TargetKind, *, has_order: bool) -> None:
+    sizes = labels.value_counts().sort_index()
+    levels = list(sizes.index)
+    if kind == "binary" and len(levels) != 2:
+        raise DataError(f"A binary target has two values, but {name!r} has {listing(levels)}. Keep two with --where.")
+    if len(levels) > MOST_CLASSES:
+        raise DataError(f"The target {name!r} has {len(levels)} values, and at most {MOST_CLASSES} can be classes.")
+    if len(levels) == 2:
+        return
+    if kind == "ordinal" and not has_order and not are_numerals(levels):
+        raise DataError(
+            f"The order of {listing(levels)} in {name!r} is unknown. Write the classes as numbers or, in Python, "
+            "make the column an ordered Categorical."
+        )
+    rare = list(sizes.index[sizes < FEWEST_IN_A_CLASS])
+    if kind == "multiclass" and rare:
+        raise DataError(
+            f"The target {name!r} has fewer than {FEWEST_IN_A_CLASS} rows of {listing(rare)}, too few to learn a "
+            "class from. Check the spelling, merge classes, or leave them out with --where."
+        )
+
+
+def column_target(name: str, column: ArrayLike, n_rows: int, *, kind: TargetKind | None = None) -> Target:
+    """A target that is given outright.
+
+    Unless `kind` says otherwise, two values are binary, more numbers are continuous, and more words are multiclass,
+    or ordinal if they are ordered categories. Classes are coded in the order of those, or else in `default_order`.
+    """
+    given = pd.Series(for_pandas(column))
+    has_order = isinstance(given.dtype, pd.CategoricalDtype) and bool(given.dtype.ordered)
+    series = _checked_column(name, given, n_rows)
+    kind = kind or _usual_kind(series, has_order=has_order)
+    if kind == "continuous":
+        numbers = pd.to_numeric(series, errors="coerce")
+        if numbers.isna().any():
+            raise DataError(f"A continuous target is numbers, but {name!r} has {listing(sorted(series.unique()))}.")
+        return _given(name, numbers)
+
+    labels = series.map(level_name)
+    _check_classes(name, labels, kind, has_order=has_order)
+    if has_order:
+        levels = list(labels.iloc[np.argsort(given.cat.codes.to_numpy())].unique())
+    else:
+        levels = default_order(list(labels.unique()))
+    return _given(name, pd.Index(levels).get_indexer(labels), levels, is_ordered=kind == "ordinal")
+
+
+def check_is_one_number(target: Target, purpose: str) -> None:
+    """Refuse classes that have no order, whose codes mean nothing as numbers. `purpose` starts a sentence."""
+    if target.levels is not None and target.kind == "multiclass":
+        raise DataError(
+            f"{purpose} needs a target that is numeric or has two values, but {target.name!r} has "
+            f"{listing(target.levels)}."
+        )
 
 
 def check_regression(X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

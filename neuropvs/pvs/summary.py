@@ -13,7 +13,7 @@ from neuropvs.evaluation.basis import CovariateModel, covariate_basis
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.inputs import check_inputs, masked_as_nan
-from neuropvs.evaluation.targets import check_residual, check_varies_within_sites, column_target
+from neuropvs.evaluation.targets import check_is_one_number, check_residual, check_varies_within_sites, column_target
 from neuropvs.pvs.standardised import Standardised
 
 MOST_PARTICIPANTS = 10**9
@@ -180,7 +180,9 @@ def summarise(
     matrix = as_blocks(X)
     n_rows = matrix.shape[0]
     name = str(getattr(y, "name", None) or "target")
-    target = column_target(name, y, n_rows).values(np.arange(n_rows))
+    coded = column_target(name, y, n_rows)
+    check_is_one_number(coded, "A summary")
+    target = coded.values(np.arange(n_rows))
     adjustment = Adjustment(covariate_basis(covariates, n_rows, sites, covariate_model, groups=groups).matrix)
     Z = Standardised(matrix, [adjustment])
     check_varies_within_sites(f"The target {name!r}", target, sites)

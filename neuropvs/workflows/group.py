@@ -88,7 +88,12 @@ def _workflow(analysis: str) -> Workflow:
 
 def _open_inputs(options: Options) -> Inputs:
     factor_model = options.methods.factor_model
-    targets = Targets(options.design.target, locate(factor_model, options.input) if factor_model else None)
+    targets = Targets(
+        options.design.target,
+        locate(factor_model, options.input) if factor_model else None,
+        kind=options.design.target_type,
+        positive=options.design.positive,
+    )
     views, model = open_views_and_model(options, None if options.running.dry_run else options.work_dir)
     if views.are_several:
         check_take_several_views(options, list(views.brains))
@@ -122,18 +127,20 @@ def _check_sizes_of_views(problems_of: Mapping[str, np.ndarray]) -> None:
 def _targets_by_rows(source: Source, targets: Targets) -> list[list[str]]:
     """Check each target, and group those that the same participants have. None loses participants to another's gaps."""
     batches = defaultdict(list)
+    checked = []
     for name in targets.names:
         reasons = source.reasons(targets.columns(name))
         is_included = (reasons == "").to_numpy()
         _check_size(int(is_included.sum()), source.exclusions(reasons))
         table = source.table[is_included]
         target = targets.make(name, table)
-        if target.levels:
-            log.info("%s: %s is coded 0, and %s is coded 1.", name, *target.levels)
+        targets.announce(target)
+        checked.append(target)
         if source.site and not targets.is_factor(name):
             values = target.values(np.arange(len(table)))
             check_varies_within_sites(f"The target {name!r}", values, table[source.site])
         batches[is_included.tobytes()].append(name)
+    targets.check_positive(checked)
     return list(batches.values())
 
 

@@ -37,6 +37,10 @@ MOST_PERMUTATIONS = 1_000_000
 class DesignOptions:
     target: tuple[str, ...] = ()
     """The columns to predict. With --factor-model, g is one too."""
+    target_type: Literal["continuous", "binary", "multiclass", "ordinal"] | None = None
+    """By default, two values are binary, more words are multiclass, and more numbers are continuous."""
+    positive: str | None = None
+    """The class that a binary target's scores, maps and sensitivity are about. By default, the patients."""
     analysis: tuple[Analysis, ...] = ("pvs",)
     """Polyvertex scores, vertex-wise tests, or the regional models with their explanations."""
     covariate_model: Literal["flexible", "linear"] = "flexible"

@@ -1,5 +1,6 @@
 """From the names after --target to what is predicted."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,15 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from neuropvs.errors import DataError, NeuropvsError, UsageError
+from neuropvs.errors import DataError, NeuropvsError, UsageError, listing
 from neuropvs.evaluation.folds import label_codes
-from neuropvs.evaluation.targets import Target, column_target
+from neuropvs.evaluation.levels import find_level
+from neuropvs.evaluation.targets import Target, TargetKind, column_target
 from neuropvs.runtime.toml import read_toml
 
 if TYPE_CHECKING:
     from neuropvs.gfactor import GFactor
 
+log = logging.getLogger(__name__)
+
 FACTOR = "g"
+FEW_VALUES = 10
 
 
 class Targets:
@@ -26,13 +31,28 @@ class Targets:
     names : list of str
     factor_model : path, optional
         The TOML file that defines the target g.
+    kind : str, optional
+        How every column is to be taken.
+    positive : str, optional
+        The positive class of each binary target that has it.
     """
 
-    def __init__(self, names: Sequence[str], factor_model: Path | None = None) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        factor_model: Path | None = None,
+        *,
+        kind: TargetKind | None = None,
+        positive: str | None = None,
+    ) -> None:
+        self._kind = kind
+        self._positive = positive
         self.names = list({name.casefold(): name for name in names}.values())
         self._has_factor = factor_model is not None
         if factor_model is None:
             return
+        if kind not in (None, "continuous"):
+            raise UsageError(f"The target {FACTOR} is continuous, so it cannot go with --target-type {kind}.")
         if FACTOR not in self.names:
             raise UsageError(f"--factor-model defines the target {FACTOR}. Add it to --target.")
         self._description = read_toml(factor_model, 'memory = ["picseq", "ravlt"]')
@@ -58,9 +78,44 @@ class Targets:
 
     def make(self, name: str, table: pd.DataFrame, families: np.ndarray | None = None) -> Target:
         if not self.is_factor(name):
-            return column_target(name, table[name], len(table))
+            target = column_target(name, table[name], len(table), kind=self._kind)
+            return target.with_positive(self._positive) if self._positive and self._has_positive(target) else target
         scores = FactorScores(self._new_factor_model(), table[self._tests], label_codes(families, len(table)))
         return Target(name, scores)
+
+    def _has_positive(self, target: Target) -> bool:
+        return target.kind == "binary" and find_level(self._positive or "", target.levels or ()) is not None
+
+    def check_positive(self, targets: Sequence[Target]) -> None:
+        """Refuse a positive class that none of the run's targets has."""
+        if self._positive is None or any(self._has_positive(target) for target in targets):
+            return
+        binary = [target for target in targets if target.kind == "binary"]
+        # This raises the error that names the cause.
+        (binary or targets)[0].with_positive(self._positive)
+
+    def announce(self, target: Target) -> None:
+        """Say in the log how a target with classes, or with only a few whole numbers, was taken."""
+        name = target.name
+        levels = target.levels
+        if levels is None:
+            self._announce_few_numbers(target)
+        elif target.kind == "binary":
+            hint = "" if self._has_positive(target) else " To change that, add --positive LEVEL."
+            log.info("%s: %s is coded 0, and %s is coded 1, as the positive class.%s", name, *levels, hint)
+        elif target.kind == "ordinal":
+            log.info("%s is taken as ordinal: %s.", name, " < ".join(levels))
+        else:
+            log.info("%s is taken as %d classes in no order: %s.", name, len(levels), listing(levels, len(levels)))
+
+    def _announce_few_numbers(self, target: Target) -> None:
+        if self.is_factor(target.name):
+            return
+        distinct = np.unique(target.values(np.arange(0)))
+        if len(distinct) <= FEW_VALUES and (distinct % 1 == 0).all():
+            hint = "" if self._kind else " If they are classes, add --target-type ordinal or multiclass."
+            message = "%s has %d whole numbers from %g to %g, and is taken as continuous.%s"
+            log.info(message, target.name, len(distinct), distinct[0], distinct[-1], hint)
 
 
 class FactorScores:

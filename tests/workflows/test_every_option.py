@@ -46,6 +46,8 @@ OPTIONS = {
     "family": (["pair"], []),
     "site": (["code"], []),
     "target": (["age"], []),
+    "target_type": (["ordinal"], ["--target", "code"]),
+    "positive": (["0"], ["--target", "code", "--where", "code < 2"]),
     "analysis": (["association"], []),
     "covariate_model": (["linear"], ["--covariates", "age"]),
     "global_measure": (["remove"], []),
