@@ -131,6 +131,9 @@ def simulate(
     views: tuple[Literal["maps", "connectivity", "lesions"], ...] = ("maps",),
     informative_views: int | None = None,
     nodes: int | None = None,
+    conditions: tuple[str, ...] = (),
+    condition_effect: float = 0.05,
+    diagnoses: tuple[str, ...] = (),
 ) -> None:
     """Write a simulated BIDS derivatives folder, with its true map.
 
@@ -164,6 +167,12 @@ def simulate(
         Only this many views, from the first on, bear on cognition. By default, all do.
     nodes
         The size of the connectivity matrices. By default, 50.
+    conditions
+        Each person gets a contrast map for each of these names, such as heat warmth.
+    condition_effect
+        The size of each condition's pattern, in SDs of a person's own map.
+    diagnoses
+        Adds the column diagnosis with these classes, from the highest cognition to the lowest: control patient.
     """
     from neuropvs.cli.display import display, say
     from neuropvs.simulate import simulate_cohort
@@ -184,6 +193,9 @@ def simulate(
             views=views,
             informative_views=informative_views,
             nodes=nodes,
+            conditions=conditions,
+            condition_effect=condition_effect,
+            diagnoses=diagnoses,
         )
     say(f"Simulated {participants} participants in {output}")
 

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,9 +105,36 @@ class Kind:
 
 
 def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
-    """The files of the one kind of map that the selection leaves."""
+    """The files of the one kind of map that the selection leaves, or of one kind for each of its conditions."""
+    every_kind = _find_kinds(root, _wanted_entities(selection))
+    if not selection.conditions:
+        return sorted(_chosen_kind(root, every_kind, selection).files)
+    if selection.contrast:
+        raise UsageError(
+            "--conditions and --contrast both choose contrasts. Give --conditions to make each a row of its own, or "
+            "--contrast to make them views of one row."
+        )
+
+    kind_of = {}
+    for condition in selection.conditions:
+        contrast = condition.removeprefix("contrast-")
+        kind_of[contrast] = _chosen_kind(root, every_kind, replace(selection, contrast=(contrast,)))
+    _check_are_comparable(list(kind_of.values()))
+    return sorted(file._replace(condition=condition) for condition, kind in kind_of.items() for file in kind.files)
+
+
+def _check_are_comparable(kinds: list[Kind]) -> None:
+    """A model would tell conditions apart by their statistic or their smoothing, if those differed."""
+    keys = [key for key in _differing_entities(kinds) if key not in ("contrast", "task")]
+    if keys:
+        raise UsageError(
+            f"The conditions' maps also differ in {listing(keys)}: {listing(kind.example for kind in kinds)}. "
+            "Choose maps of one kind, with --stat, --space or --filter."
+        )
+
+
+def _chosen_kind(root: Path, every_kind: list[Kind], selection: Selection) -> Kind:
     wanted = _wanted_entities(selection)
-    every_kind = _find_kinds(root, wanted)
     kinds = [kind for kind in every_kind if "suffix" in wanted or kind.is_map]
     if not kinds:
         raise _nothing_found_error(root, every_kind)
@@ -137,7 +164,7 @@ def find_bids_maps(root: Path, selection: Selection) -> list[MapFile]:
         kinds = _prefer(kinds, lambda kind: not kind.has_runs)
     if len(kinds) > 1:
         raise _ambiguity_error(root, kinds)
-    return sorted(kinds[0].files)
+    return kinds[0]
 
 
 def _wanted_entities(selection: Selection) -> Entities:

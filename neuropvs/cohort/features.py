@@ -75,6 +75,13 @@ def choose_features(entries: Sequence[Entry], space: Space, zeros_are_data: bool
     return Features(keep, mean.astype(np.float32))
 
 
+def count_lesioned(entries: Sequence[Entry], space: Space) -> np.ndarray:
+    """How many masks have a lesion at each element. The faint edge of a smoothed one does not count."""
+    faint_level = _faint_level(entries) if space.has_geometry else 0.0
+    tally = _tally(entries, space.size, faint_level)
+    return tally.n_clear if faint_level else tally.n_numbers
+
+
 def _check_zeros_can_be_missing(n_covered: int, n_varying: int) -> None:
     if n_covered < n_varying / 2:
         raise DataError(

@@ -42,9 +42,9 @@ def session_key(session: str) -> str:
     return re.sub(r"^([a-z]+)0+(?=\d+$)", r"\1", letters_and_digits)
 
 
-def visit_name(participant: str, session: str) -> str:
+def visit_name(participant: str, session: str, condition: str = "") -> str:
     """What messages call a visit."""
-    return f"{participant} {session}" if session else participant
+    return " ".join(filter(None, (participant, session, condition)))
 
 
 def natural_order(label: str) -> tuple[list[str | int], str]:

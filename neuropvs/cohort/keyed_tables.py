@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from neuropvs.anatomy import region_of_column
+from neuropvs.cohort.conditions import CONDITION, condition_key
 from neuropvs.cohort.identity import session_key
 from neuropvs.cohort.region_columns import FREESURFER_ID
 from neuropvs.cohort.scan_ids import read_ids
@@ -36,6 +37,7 @@ class RowKey(NamedTuple):
     participant: str
     session: str  # from the visit column or else from the ID; "" if neither names one
     run: str
+    condition: str = ""
 
 
 def _first_id_columns(id_column: str | None) -> list[str]:
@@ -108,6 +110,13 @@ def _written_ids(table: TextTable, id_at: int | None, visit_at: int | None, id_c
     return identifiers
 
 
+def _has_several_conditions(keys: Collection[RowKey]) -> bool:
+    """Whether any visit's rows differ in their condition. If none do, the column may name groups of people."""
+    visits = {(key.participant, key.session) for key in keys}
+    rows = {(key.participant, key.session, condition_key(key.condition)) for key in keys}
+    return len(rows) > len(visits)
+
+
 class KeyedTable:
     """A table whose rows each have a participant and, perhaps, a visit.
 
@@ -123,6 +132,7 @@ class KeyedTable:
     keys : whose each row is, by the row's number
     key_columns : the positions of the ID and visit columns
     has_visits : whether a column, or the IDs, name visits
+    has_conditions : whether a column named condition tells apart the rows of someone's visit
     visit_doubt : why a column that tells someone's rows apart is not taken for their visits, or ""
     rows_without_id : the numbers of the rows that have values but no ID
     summary_rows : the word, such as Total, of each row that is taken for a summary, by the row's number
@@ -168,11 +178,17 @@ class KeyedTable:
 
         named_visits = ((identifiers[number], session) for number, session in sessions.items())
         scans = read_ids(identifiers.values(), named_visits, brain_sessions)
+        condition_at = text.find(CONDITION)
         self.keys: dict[int, RowKey] = {}
         for number, identifier in identifiers.items():
             scan = scans[identifier]
-            self.keys[number] = RowKey(identifier, scan.participant, sessions.get(number, scan.session), scan.run)
+            session = sessions.get(number, scan.session)
+            condition = "" if condition_at is None else text.rows[number][condition_at]
+            self.keys[number] = RowKey(identifier, scan.participant, session, scan.run, condition)
         self.has_visits = visit_at is not None or any(scan.session for scan in scans.values())
+        self.has_conditions = condition_at is not None and _has_several_conditions(self.keys.values())
+        if condition_at is not None and holds_regions and self.has_conditions:
+            self.key_columns.add(condition_at)
 
     def has(self, name: str) -> bool:
         """Whether it has a column of this name."""

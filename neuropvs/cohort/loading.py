@@ -80,6 +80,7 @@ def load_cohort(
     """
     root, phenotype_paths, supplied = split_inputs(folder, phenotype)
     selection = take_options(Selection, options)
+    supplied = supplied.with_conditions(selection.conditions)
     columns = replace(take_options(Columns, options), phenotype=phenotype_paths)
     if options:
         known = [field.name for field in (*fields(Selection), *fields(Columns))]

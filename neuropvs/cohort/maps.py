@@ -96,11 +96,14 @@ class Maps:
         self.mask = [locate(path, root) for path in selection.mask]
 
         files = _find_maps(root, selection, supplied)
-        self.visits = choose_visits(group_files(files), selection.participant_label, selection.session)
+        visits = group_files(files)
+        self.visits = choose_visits(visits, selection.participant_label, selection.session, selection.conditions)
         if not any(visit.runs for visit in self.visits):
             raise DataError(f"No participant has both hemispheres of a run. One of the files is {files[0].path}.")
         self._example = next(visit.sources[0] for visit in self.visits if visit.runs)
-        log.info("Found maps for %d visits, such as %s", len(self.visits), self._example)
+        conditions = self.visits[0].study_conditions
+        rows = f"rows, in the conditions {listing(conditions)}" if conditions else "visits"
+        log.info("Found maps for %d %s, such as %s", len(self.visits), rows, self._example)
 
         self.paths = [path for visit in self.visits for path in visit.paths]
         self.paths += map(str, self.mask)

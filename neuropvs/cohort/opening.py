@@ -8,6 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TypeVar
 
+from neuropvs.cohort.conditions import CONDITION, HOW_TO_NAME
 from neuropvs.cohort.frames import FrameTable, frame_table
 from neuropvs.cohort.keyed_tables import KeyedTable, NoIDError, key_names
 from neuropvs.cohort.maps import Maps
@@ -22,7 +23,7 @@ from neuropvs.cohort.views import BrainData, Views
 from neuropvs.cohort.where import Rule, apply_rules
 from neuropvs.errors import MissingInputError, UsageError, listing
 from neuropvs.evaluation.dataset import MAIN_VIEW
-from neuropvs.formats.tables import read_table
+from neuropvs.formats.tables import column_key, read_table
 
 log = logging.getLogger(__name__)
 
@@ -257,7 +258,10 @@ def open_phenotype_with_rules(
     rules = [Rule.parse(text) for text in columns.where]
     wanted = [*wanted, *(rule.column for rule in rules)]
     phenotype = open_phenotype(root, brain, selection, columns, wanted, supplied=supplied)
+    wanted = [name for name in wanted if not phenotype.is_condition(name)]
     if wanted and not phenotype.tables:
+        if CONDITION in map(column_key, wanted):
+            raise MissingInputError(f"The brain data name no condition, and there is no table. {HOW_TO_NAME}")
         if supplied.brain is not None:
             raise MissingInputError(f"No table holds {listing(wanted)}. Pass a DataFrame or a path as phenotype.")
         raise MissingInputError(f"{root} has no participants.tsv or phenotype/ table. Name one with --phenotype.")

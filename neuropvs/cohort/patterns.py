@@ -18,6 +18,7 @@ FIELDS = {
     "run": "[^/]+?",
     "hemi": "(?i:left|right|lh|rh|l|r)",
     "view": "[^/]+?",
+    "condition": "[^/]+?",
 }
 WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*?", "?": "[^/]"}
 ANY = "{any}"  # like *, but it may stand for different text in different files
@@ -61,6 +62,7 @@ def find_pattern_maps(root: Path, pattern: str) -> list[MapFile]:
             session=_session_of(name, fields),
             run=_run_of(name, fields),
             hemi=_hemisphere_of(name, fields),
+            condition=fields.get("condition", ""),
         )
         files.append(file)
         files_by_kind[_kind_of(match)].append(file)
@@ -86,7 +88,7 @@ def compile_pattern(pattern: str) -> tuple[str, re.Pattern[str]]:
     """A glob that finds the candidates, and the expression that reads their fields."""
     if "{subject}" not in pattern:
         raise UsageError(f"--maps {pattern!r} needs {{subject}} where the participant's ID is. Put it in quotes.")
-    if re.search(r"\*\{(subject|session|view)\}|\{(subject|session|view)\}\*", pattern):
+    if re.search(r"\*\{(subject|session|view|condition)\}|\{(subject|session|view|condition)\}\*", pattern):
         raise UsageError(
             f"--maps {pattern!r} has * right beside a field, so the field's end is unknown. Add the text between them."
         )
@@ -154,7 +156,7 @@ def _kind_of(match: re.Match[str]) -> str:
     for start, stop in sorted(group_spans, reverse=True):
         path = f"{path[:start]}/{path[stop:]}"
     fields = match.groupdict()
-    for field in ("subject", "session"):
+    for field in ("subject", "session", "condition"):
         label = fields.get(field, "").removeprefix("sub-")
         if label:
             path = re.sub(rf"(?<![A-Za-z0-9]){re.escape(label)}(?![A-Za-z0-9])", "", path)
@@ -165,7 +167,7 @@ def _check_one_kind(kinds: list[list[MapFile]], pattern: str) -> None:
     """A wildcard must not mix contrasts. It may differ between visits only if it nearly always does, like a date."""
     if len(kinds) == 1:
         return
-    visits_of_kinds = [{(file.participant, file.session) for file in files} for files in kinds]
+    visits_of_kinds = [{(file.participant, file.session, file.condition) for file in files} for files in kinds]
     n_visits = len(set().union(*visits_of_kinds))
     sizes = [len(visits) for visits in visits_of_kinds]
     a_visit_has_several = sum(sizes) > n_visits
@@ -173,5 +175,6 @@ def _check_one_kind(kinds: list[list[MapFile]], pattern: str) -> None:
     if a_visit_has_several or a_kind_is_common:
         raise UsageError(
             f"--maps {pattern!r} matches different kinds of file: {kinds[0][0].path} and {kinds[1][0].path}. Narrow it "
-            f"or, if they are one contrast, mark what differs with {{run}}, {{session}}, {{hemi}} or {ANY}."
+            f"or, if they are one contrast, mark what differs with {{run}}, {{session}}, {{hemi}} or {ANY}. "
+            "If they are conditions, mark them with {condition}."
         )

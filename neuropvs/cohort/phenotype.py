@@ -4,19 +4,21 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from neuropvs.cohort.cells import Cell, CellReader, category_key
+from neuropvs.cohort.conditions import CONDITION, HOW_TO_NAME
 from neuropvs.cohort.frames import FrameTable
 from neuropvs.cohort.identity import session_key
 from neuropvs.cohort.keyed_tables import KeyedTable
 from neuropvs.cohort.numerals import number_in
 from neuropvs.cohort.row_links import Link, LinkedTable, VisitIndex, no_match_error
-from neuropvs.cohort.visits import Visit
+from neuropvs.cohort.visits import Visit, conditions_of
 from neuropvs.errors import DataError, NoMatchError, UsageError, listing
-from neuropvs.formats.tables import MISSING_WORDS, column_key
+from neuropvs.formats.tables import MISSING_WORDS, TextTable, column_key
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ class Phenotype:
         self._chosen_sessions = {session_key(session) for session in sessions}
         missing = self.reader.missing()
         self._linked = [LinkedTable(table, self._index, self._chosen_sessions, missing) for table in tables]
+        self._left_out: set[int] = set()
         self.has_row = np.zeros(len(visits), dtype=bool)
         for linked in self._linked:
             self.has_row[[link.visit for link in linked.links]] = True
@@ -65,6 +68,7 @@ class Phenotype:
 
     def leave_out(self, positions: Collection[int]) -> None:
         """From now on these visits have no cells, so nothing in their rows can stop a run or become a category."""
+        self._left_out.update(positions)
         for linked in self._linked:
             linked.leave_out(positions)
 
@@ -81,7 +85,11 @@ class Phenotype:
     # Columns
 
     def has(self, name: str) -> bool:
-        return any(table.has(name) for table in self.tables)
+        return self.is_condition(name) or any(table.has(name) for table in self.tables)
+
+    def is_condition(self, name: str) -> bool:
+        """Whether this names the brain data's own conditions, which need no table."""
+        return column_key(name) == CONDITION and any(visit.condition for visit in self.visits)
 
     def names(self) -> list[str]:
         """Every column but those of IDs and visits, once."""
@@ -94,6 +102,8 @@ class Phenotype:
 
     def column(self, name: str, categorical: bool = False) -> np.ndarray | pd.Categorical:
         """Numbers, or categories if the column is words or is declared so, here or by a DataFrame's dtype."""
+        if self.is_condition(name):
+            return conditions_of(self.visits)
         cells = self.cells(name)
         order = self._category_order(name)
         if order is not None:
@@ -150,6 +160,8 @@ class Phenotype:
 
     def every_value(self, name: str) -> set[str]:
         """What a column holds in any row, whoever's it is."""
+        if self.is_condition(name):
+            return {visit.condition for visit in self.visits}
         texts: set[str] = set()
         for table in self.tables:
             column = table.text.find(name)
@@ -165,6 +177,8 @@ class Phenotype:
 
         With `is_constant` the value cannot change, so a gap in one of someone's rows casts no doubt on another.
         """
+        if self.is_condition(name):
+            return self._condition_cells()
         self._check_has(name)
         visit_cells: dict[int, Cell] = {}
         participant_cells: dict[int, Cell] = {}
@@ -179,9 +193,16 @@ class Phenotype:
             self._fill_from_participants(name, visit_cells, participant_cells)
         return [visit_cells.get(position) for position in range(len(self.visits))]
 
+    def _condition_cells(self) -> list[Cell | None]:
+        rows = {position: [visit.condition] for position, visit in enumerate(self.visits)}
+        table = TextTable(path=Path("the brain data"), header=[CONDITION], rows=rows, separator="")
+        return [None if row in self._left_out else Cell(text, table, row) for row, (text,) in rows.items()]
+
     def _check_has(self, name: str) -> None:
         if self.has(name):
             return
+        if column_key(name) == CONDITION:
+            raise UsageError(f"No column {name!r} in the tables, and the brain data name no condition. {HOW_TO_NAME}")
         known = self.names()
         close = get_close_matches(name, known, n=5)
         hint = f"Did you mean {listing(close)}?" if close else f"The columns are {listing(known, 20)}."
@@ -315,6 +336,8 @@ def _conflict_error(name: str, visit: Visit, first: Cell, second: Cell, table: K
         remedy = "Remove the duplicate that is wrong." if are_in_one_table else "Choose tables with --phenotype."
         if not table.has_visits:
             remedy += " If they are different visits, name their column session_id."
+        if visit.condition and not table.has_conditions:
+            remedy += " If they are different conditions, name their column condition."
     return DataError(
         f"{visit.participant} has conflicting duplicate values: {first.text!r} in {first.place(name)} and "
         f"{second.text!r} in {second.place(name)}. {remedy}"

@@ -72,7 +72,10 @@ def open_frame(frame: pd.DataFrame, id_column: str | None) -> tuple[list[KeyedTa
 def _rows_of(table: KeyedTable) -> list[Row]:
     if not table.keys:
         raise DataError(f"{table.text.path} has no row with an ID.")
-    return [Row(table.text, number, key) for number, key in table.keys.items()]
+    keys = table.keys
+    if not table.has_conditions:
+        keys = {number: key._replace(condition="") for number, key in keys.items()}
+    return [Row(table.text, number, key) for number, key in keys.items()]
 
 
 def _columns_named_as_keys(header: Sequence[str], id_column: str | None) -> set[int]:
@@ -123,7 +126,8 @@ def _sheets_of_visit_files(files: Sequence[tuple[MapFile, TextTable]], id_column
             )
         (number,) = table.rows
         scan = scans[file.participant]
-        key = RowKey(file.participant, scan.participant, file.session or scan.session, scan.run + file.run)
+        session = file.session or scan.session
+        key = RowKey(file.participant, scan.participant, session, scan.run + file.run, file.condition)
         rows_by_header[file.hemi, tuple(table.header)].append(Row(table, number, key))
 
     return [

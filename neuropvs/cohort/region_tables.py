@@ -33,7 +33,7 @@ from neuropvs.formats.names import entities_of
 from neuropvs.formats.tables import column_key
 
 Result = TypeVar("Result")
-VisitKey = tuple[str, str]  # the participant's label and the session's key
+VisitKey = tuple[str, str, str]  # the participant's label, the session's key and the condition
 
 MAP_OPTIONS = ("task", "contrast", "space", "filter", "map_name", "mask", "mesh", "sides", "smooth", "resample")
 
@@ -155,7 +155,7 @@ class RegionTables:
             self._values[_key_of(visit)] = _combined(runs)
         # Mostly zeros, as lesion loads are: such rows can really be equal, and have no outliers to clip.
         self.are_masks = bool(np.mean([row == 0 for row in self._values.values()]) > 0.5)
-        self.visits = choose_visits(visits, selection.participant_label, selection.session)
+        self.visits = choose_visits(visits, selection.participant_label, selection.session, selection.conditions)
 
     def _statistic(self, stated: str | None) -> str | None:
         """The one measure that the names of the columns, or else of the files, give. Failing that, --stat's."""
@@ -178,7 +178,7 @@ class RegionTables:
             if key.identifier in self._replaced_ids:
                 continue
             label = known_labels.get(key.participant, label_of(key.participant))
-            visit_key = (label, session_key(key.session))
+            visit_key = (label, session_key(key.session), key.condition)
             self._row_keys[visit_key].append(key)
 
             runs = self._runs[visit_key]
@@ -231,7 +231,7 @@ def _space_of(region_names: Iterable[str]) -> Space:
 
 
 def _key_of(visit: Visit) -> VisitKey:
-    return label_of(visit.participant), session_key(visit.session)
+    return label_of(visit.participant), session_key(visit.session), visit.condition
 
 
 def _visit_of(row_keys: Sequence[RowKey], runs: Iterable[RegionRun]) -> Visit:
@@ -243,6 +243,7 @@ def _visit_of(row_keys: Sequence[RowKey], runs: Iterable[RegionRun]) -> Visit:
         session=row_keys[0].session.removeprefix("ses-"),
         problem="" if has_every_region else "absent from a region table",
         scan_ids=tuple(scan_ids),
+        condition=row_keys[0].condition,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from neuropvs.cohort.cells import Missing
+from neuropvs.cohort.conditions import condition_key
 from neuropvs.cohort.identity import Roster, label_of, loose_label, session_key, visit_name
 from neuropvs.cohort.keyed_tables import KeyedTable, names_a_summary
 from neuropvs.cohort.scan_ids import stems_of
@@ -29,6 +30,7 @@ class VisitIndex:
         self.visits = visits
         self.labels = [label_of(visit.participant) for visit in visits]
         self.sessions = [session_key(visit.session) for visit in visits]
+        self.conditions = [condition_key(visit.condition) for visit in visits]
         self.people = Roster(visit.participant for visit in visits)
         self.by_label: dict[str, list[int]] = defaultdict(list)
         for position, label in enumerate(self.labels):
@@ -40,7 +42,8 @@ class VisitIndex:
 class LinkedTable:
     """A table whose rows are matched to visits.
 
-    A row that has a scan's own ID is that scan's. Any other goes by its participant and session.
+    A row that has a scan's own ID is that scan's. Any other goes by its participant and session. Where both the
+    brain data and the table name conditions, a row is of its own condition alone.
 
     Parameters
     ----------
@@ -64,6 +67,7 @@ class LinkedTable:
         self.owners: dict[int, str] = {}
         self.strangers: list[int] = []
 
+        _check_conditions_match(table, index.visits)
         path = table.text.path
         keys = table.keys.values()
         by_participant = index.people.match({key.participant for key in keys}, path)
@@ -78,7 +82,7 @@ class LinkedTable:
             if key.identifier in scans:
                 positions = index.by_scan_id[scans[key.identifier]]
                 label = index.labels[positions[0]]
-                if len(positions) == 1:
+                if len({index.sessions[position] for position in positions}) == 1:
                     session = index.sessions[positions[0]]
 
             if label:
@@ -87,9 +91,10 @@ class LinkedTable:
                 continue
             if not label and not names_a_summary(key.identifier):
                 self.strangers.append(row)
+            condition = condition_key(key.condition)
             for position in positions:
-                visit_session = index.sessions[position]
-                if not session or not visit_session or session == visit_session:
+                is_at_session = _may_be_same(session, index.sessions[position])
+                if is_at_session and _may_be_same(condition, index.conditions[position]):
                     self.links.append(Link(position, row, session))
 
     def leave_out(self, positions: Collection[int]) -> None:
@@ -104,7 +109,8 @@ class LinkedTable:
         distinct_rows: dict[tuple[str, str], dict[tuple[str, ...], int]] = defaultdict(dict)
         for row in self.strangers:
             key = self.table.keys[row]
-            distinct_rows[key.participant, key.session + key.run].setdefault(tuple(text.rows[row]), row)
+            condition = key.condition if self.table.has_conditions else ""
+            distinct_rows[key.participant, key.session + key.run + condition].setdefault(tuple(text.rows[row]), row)
 
         n_linked_visits = len({link.visit for link in self.links})
         may_be_visits = self.table.has_visits or len(self.links) > ROWS_PER_VISIT * n_linked_visits
@@ -119,6 +125,21 @@ class LinkedTable:
         for participant, reasons in reasons_of.items():
             lines[loose_label(participant)] += [(participant, reason) for reason in reasons]
         return lines
+
+
+def _may_be_same(in_table: str, in_brain_data: str) -> bool:
+    """Whether two sessions, or two conditions, are the same as far as they are named."""
+    return not in_table or not in_brain_data or in_table == in_brain_data
+
+
+def _check_conditions_match(table: KeyedTable, visits: Sequence[Visit]) -> None:
+    in_brain_data = visits[0].study_conditions if visits else ()
+    in_table = {key.condition for key in table.keys.values()} - {""}
+    if in_brain_data and in_table and set(map(condition_key, in_table)).isdisjoint(map(condition_key, in_brain_data)):
+        raise DataError(
+            f"The column condition of {table.text.path} holds {listing(sorted(in_table))}, but the brain data's "
+            f"conditions are {listing(in_brain_data)}. Spell them alike or, if it means something else, rename it."
+        )
 
 
 def no_match_error(table: KeyedTable, index: VisitIndex) -> DataError:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from neuropvs.anatomy import Atlas
 from neuropvs.brain import Regions, Space
+from neuropvs.cohort.conditions import CONDITION
 from neuropvs.cohort.features import Features, choose_features
 from neuropvs.cohort.global_measure import GlobalMeasure
 from neuropvs.cohort.masks import MaskMatrix, as_runs
@@ -36,7 +37,7 @@ FAR_SCALE_DEVIATIONS = 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
-    """Brain data and behaviour, row for row, as `load_cohort` returns them. Each row is one visit.
+    """Brain data and behaviour, row for row, as `load_cohort` returns them. Each row is one visit or condition.
 
     Attributes
     ----------
@@ -46,7 +47,8 @@ class Cohort:
     space : Space
         What each column of `data` is.
     table : DataFrame
-        ``participant_id``, ``session_id`` if visits have names, and the behavioural columns.
+        ``participant_id``, ``session_id`` if visits have names, ``condition`` if the maps have conditions, and the
+        behavioural columns.
     families : ndarray of shape (n_rows,)
         Pass it as ``groups``. It ties relatives, a participant's visits, and copies of one brain.
     exclusions : DataFrame
@@ -87,7 +89,8 @@ class Cohort:
         n_participants = self.table["participant_id"].nunique()
         who = f"{n_participants:,} participants"
         if n_rows > n_participants:
-            who = f"{n_rows:,} visits of {who}"
+            rows = "maps" if CONDITION in self.checks else "visits"
+            who = f"{n_rows:,} {rows} of {who}"
         return (
             f"<Cohort: {who}, {n_features:,} features of {self.space.full}, {len(self.exclusions):,} excluded; "
             f"columns: {listing(self.table.columns, 6)}>"
@@ -107,6 +110,7 @@ class Sample:
     zeros_were_chosen: bool  # by the user, with --zeros
     site_column: str | None
     global_measure: GlobalMeasure
+    identity: Sequence[str] = ("participant_id",)  # the columns that say whose a row is
 
     @property
     def global_measures(self) -> np.ndarray:
@@ -172,7 +176,7 @@ class Sample:
 
     def _checks(self, coverage: np.ndarray) -> pd.DataFrame:
         """The table for `Cohort.checks`. It warns of the rows that are flagged."""
-        identities = self.table.filter(["participant_id", "session_id"])
+        identities = self.table[list(self.identity)]
         checks = identities.assign(
             coverage=coverage,
             scale=[entry.scale for entry in self.entries],
@@ -217,6 +221,7 @@ class People:
     site_column: str | None
     samples: dict[str, Sample]
     problems: dict[str, np.ndarray]
+    identity: Sequence[str] = ("participant_id",)  # the columns that say whose a row is
 
     @property
     def sites(self) -> np.ndarray | None:
@@ -233,7 +238,7 @@ def checks_of_views(people: People, checks_of: Mapping[str, pd.DataFrame]) -> pd
     `views` lists those that a row has, and `flag` says why it lacks the others or deserves a look. `coverage` is the
     lowest of its views'. Each view's own columns follow, with its name after theirs.
     """
-    identities = people.table.filter(["participant_id", "session_id"]).reset_index(drop=True)
+    identities = people.table[list(people.identity)].reset_index(drop=True)
     views: list[list[str]] = [[] for _ in range(len(identities))]
     flags: list[list[str]] = [[] for _ in range(len(identities))]
     tables = {}

@@ -12,6 +12,8 @@ class Selection:
     """The task entity."""
     contrast: tuple[str, ...] = ()
     """The contrast entity. Several contrasts are several views of the same people."""
+    conditions: tuple[str, ...] = ()
+    """Contrasts, or texts for {condition}, that are each a row for a person. The column condition names them."""
     space: str | None = None
     """The space entity. With --maps, it names the maps' space."""
     stat: str | None = None
@@ -23,7 +25,7 @@ class Selection:
     filter: tuple[str, ...] = ()
     """Any other entities, as ENTITY=VALUE."""
     maps: str | None = None
-    """For other layouts: a pattern in INPUT with {subject}, and optionally {hemi}, {session}, {run}, {view} and *."""
+    """Other layouts: a pattern in INPUT with {subject}, and any of {hemi} {session} {run} {condition} {view} *."""
     map_name: str | None = None
     """One of several maps in each file: its name, a pattern with *, or words from the name."""
     mask: tuple[Path, ...] = ()

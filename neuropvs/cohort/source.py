@@ -42,7 +42,7 @@ class Source:
     identity : the names of the columns that say whose a row is
     site, family : the names of those columns, or None
     covariates : the names of the covariates, without the site
-    design : the same, with the site
+    design : the same, with the site and any moderator
     """
 
     def __init__(
@@ -54,13 +54,14 @@ class Source:
         views: Views,
         *,
         supplied: Supplied = Supplied(),
+        moderator: str | None = None,
     ) -> None:
         self.selection = selection
         self.views = views
         _check_outcomes_are_no_regions(outcomes, views)
 
         wanted = [*outcomes, *columns.covariates]
-        wanted += [name for name in (named_site(columns), columns.family) if name]
+        wanted += [name for name in (named_site(columns), columns.family, moderator) if name]
         self.phenotype, self._failed_rules = open_phenotype_with_rules(
             root, views, selection, columns, wanted, supplied=supplied
         )
@@ -72,6 +73,8 @@ class Source:
         site_key = column_key(self.site or "")
         self.covariates = [name for name in dict.fromkeys(columns.covariates) if column_key(name) != site_key]
         self.design = [*self.covariates, self.site] if self.site else list(self.covariates)
+        if moderator and moderator not in self.design:
+            self.design.append(moderator)
         categorical_keys = {column_key(name) for name in columns.categorical}
         _check_roles(outcomes, self.design, categorical_keys)
 
@@ -96,7 +99,7 @@ class Source:
             columns[self.site] = self.phenotype.sites(self.site)
         if self.family and self.family not in columns:
             columns[self.family] = self.phenotype.families(self.family)
-        for name in (*outcomes, *self.covariates):
+        for name in (*outcomes, *(name for name in self.design if name != self.site)):
             values = self.phenotype.column(name, categorical=column_key(name) in categorical_keys)
             columns.setdefault(name, values)
         return pd.DataFrame(columns)
@@ -132,7 +135,8 @@ class Source:
     def reasons(self, outcomes: Sequence[str]) -> pd.Series:
         """The first reason why each visit is left out, as far as names and tables tell; "" for those who are in."""
         reasons = pd.Series([visit.problem for visit in self.views.visits], dtype=object)
-        if self.phenotype.tables:
+        needs_no_table = bool(outcomes) and all(map(self.phenotype.is_condition, (*outcomes, *self.design)))
+        if self.phenotype.tables and not needs_no_table:
             reasons[(reasons == "") & ~self.phenotype.has_row] = "no table row"
         reasons = reasons.where(reasons != "", self._failed_rules)
         for name in (*outcomes, *self.design):
@@ -203,8 +207,9 @@ class Source:
                 zeros_were_chosen=self.views.inputs[name].selection.zeros is not None,
                 site_column=self.site,
                 global_measure=global_measure_of(brain, are_lesions[name]),
+                identity=self.identity,
             )
-        return People(table, families, exclusions, self.site, samples, problems_of)
+        return People(table, families, exclusions, self.site, samples, problems_of, self.identity)
 
     def _read(self, name: str, is_wanted: np.ndarray, outcomes: Sequence[str]) -> "_Reading":
         """One view of the visits that are wanted."""

@@ -79,6 +79,14 @@ class Supplied:
             )
         return cast("MapsByID | pd.DataFrame | None", self.brain)
 
+    def with_conditions(self, conditions: Sequence[str]) -> Supplied:
+        """The same inputs, read as `conditions` says: see `supplied_conditions.keyed_by_condition`."""
+        if not conditions or not isinstance(self.brain, Mapping):
+            return self
+        from neuropvs.cohort.supplied_conditions import keyed_by_condition
+
+        return Supplied(keyed_by_condition(self.brain, conditions), self.tables)
+
     def fingerprint(self) -> str:
         """Text that changes whenever the content does. It is "" if nothing is supplied."""
         if self.brain is None and not self.tables:

@@ -30,16 +30,23 @@ MAP_KINDS = (
 class SuppliedVisit(NamedTuple):
     participant: str
     session: str
+    condition: str
     sources: list[MapSource]
 
 
-def _participant_and_session(key: Hashable) -> tuple[str, str]:
+def identity_in(key: Hashable) -> tuple[str, str, str]:
+    """The participant, session and condition that a mapping's key names. The last two may be ""."""
     parts = key if isinstance(key, tuple) else (key, None)
-    is_valid = len(parts) == 2 and not isinstance(parts[0], tuple) and text_of(parts[0])
+    if len(parts) == 2:
+        parts = (*parts, None)
+    is_valid = len(parts) == 3 and not isinstance(parts[0], tuple) and text_of(parts[0])
     if not is_valid:
-        raise UsageError(f"The brain data have the key {key!r}. Each key must be an ID, or a tuple of ID and session.")
-    participant, session = map(text_of, parts)
-    return participant, session.removeprefix("ses-")
+        raise UsageError(
+            f"The brain data have the key {key!r}. Each key must be an ID, or a tuple of ID and session, or of ID, "
+            "session and condition."
+        )
+    participant, session, condition = map(text_of, parts)
+    return participant, session.removeprefix("ses-"), condition
 
 
 def _is_image(candidate: object) -> bool:
@@ -86,15 +93,17 @@ def _supplied_visits(maps: MapsByID) -> list[SuppliedVisit]:
         raise DataError("The mapping of brain data is empty.")
     visits = []
     for key, given in maps.items():
-        participant, session = _participant_and_session(key)
+        participant, session, condition = identity_in(key)
         name = f"{participant} at the visit {session}" if session else participant
+        if condition:
+            name += f" in the condition {condition}"
         if not isinstance(given, list | tuple):
             sources = [_as_source(given, f"The map of {name}")]
         elif given:
             sources = [_as_source(item, f"Map {number} of {name}") for number, item in enumerate(given, 1)]
         else:
             raise DataError(f"The list of maps of {name} is empty. Leave the ID out.")
-        visits.append(SuppliedVisit(participant, session, sources))
+        visits.append(SuppliedVisit(participant, session, condition, sources))
     return visits
 
 
@@ -128,7 +137,7 @@ def list_supplied_maps(maps: MapsByID, map_name: str | None) -> list[MapFile]:
     visits = _supplied_visits(maps)
     by_hemisphere = _come_by_hemisphere(visits, map_name)
     files = []
-    for participant, session, sources in visits:
+    for participant, session, condition, sources in visits:
         hemispheres = [_hemisphere_of(source, map_name) if by_hemisphere else "" for source in sources]
         has_runs = len(set(hemispheres)) < len(hemispheres)
         n_runs: Counter[str] = Counter()
@@ -138,14 +147,14 @@ def list_supplied_maps(maps: MapsByID, map_name: str | None) -> list[MapFile]:
             n_runs[hemi] += 1
             run = f"{n_runs[hemi]:04d}" if has_runs else ""
             held = source if isinstance(source, HeldMap) else None
-            files.append(MapFile(str(source), participant, session, run, hemi, held))
+            files.append(MapFile(str(source), participant, session, run, hemi, held, condition))
     return files
 
 
 def maps_digest(maps: MapsByID) -> str:
     """Changes with any map, and with whose it is."""
     stamps = [
-        [visit.participant, visit.session, [stamps_of(source) for source in visit.sources]]
+        [visit.participant, visit.session, visit.condition, [stamps_of(source) for source in visit.sources]]
         for visit in _supplied_visits(maps)
     ]
-    return fingerprint(sorted(stamps, key=lambda stamp: stamp[:2]))
+    return fingerprint(sorted(stamps, key=lambda stamp: stamp[:3]))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 ViewSections: TypeAlias = Mapping[str, Mapping[str, object]]  # each view's options, as in a config file
 
-ROW_OPTIONS = ("session", "participant_label")
+ROW_OPTIONS = ("session", "participant_label", "conditions")
 _VIEW_NAME = re.compile(r"\w[\w.+-]{0,59}")
 _HOLDS_ENTITY = re.compile(r"(^|_)(hemi|space|cohort|desc|stat)-")
 

@@ -16,7 +16,7 @@ from neuropvs.cohort.visits import Visit, choose_visits
 from neuropvs.errors import DataError, UsageError, listing
 
 BrainData = Maps | RegionTables
-VisitKey = tuple[str, str]  # the participant's label and the session's key
+VisitKey = tuple[str, str, str]  # the participant's label, the session's key and the condition
 
 NO_DATA = "no brain data"
 
@@ -51,7 +51,7 @@ class Views:
         keys = dict.fromkeys(key for visits in by_view.values() for key in visits)
         joined = [_joined([visits[key] for visits in by_view.values() if key in visits]) for key in keys]
         key_of = {visit.name: key for visit, key in zip(joined, keys, strict=True)}
-        self.visits = choose_visits(joined, participants, sessions=())
+        self.visits = choose_visits(joined, participants, sessions=(), conditions=joined[0].study_conditions)
         # Choosing them again would forget the sessions that --session left out.
         study_sessions = frozenset().union(*(visit.study_sessions for visit in joined))
         self.visits = [replace(visit, study_sessions=study_sessions) for visit in self.visits]
@@ -92,6 +92,7 @@ class Views:
 
 def _by_shared_keys(visits_by_view: Mapping[str, Sequence[Visit]]) -> dict[str, dict[VisitKey, Visit]]:
     """Each view's visits under keys that are the same in all views, however each spells the IDs and sessions."""
+    _check_same_conditions(visits_by_view)
     labels: set[str] = set()
     sessions_of: dict[str, set[str]] = defaultdict(set)
     by_view = {}
@@ -100,7 +101,7 @@ def _by_shared_keys(visits_by_view: Mapping[str, Sequence[Visit]]) -> dict[str, 
         by_key = {}
         for visit in visits:
             label = known_labels.get(visit.participant, label_of(visit.participant))
-            by_key[label, session_key(visit.session)] = visit
+            by_key[label, session_key(visit.session), visit.condition] = visit
             labels.add(label)
             if visit.session:
                 sessions_of[label].add(session_key(visit.session))
@@ -108,16 +109,24 @@ def _by_shared_keys(visits_by_view: Mapping[str, Sequence[Visit]]) -> dict[str, 
     return {name: _with_sessions(name, by_key, sessions_of) for name, by_key in by_view.items()}
 
 
+def _check_same_conditions(visits_by_view: Mapping[str, Sequence[Visit]]) -> None:
+    """Otherwise, which views a row has would give its condition away."""
+    conditions_of = {name: visits[0].study_conditions for name, visits in visits_by_view.items()}
+    if len(set(conditions_of.values())) > 1:
+        phrases = [f"{name} has {listing(conditions) or 'none'}" for name, conditions in conditions_of.items()]
+        raise DataError(f"Every view needs the same conditions, spelt alike, but {'; '.join(phrases)}.")
+
+
 def _with_sessions(
     name: str, visits: Mapping[VisitKey, Visit], sessions_of: Mapping[str, set[str]]
 ) -> dict[VisitKey, Visit]:
     """Data that name no visit belong to their participant's only one. Among several, their place is unknown."""
     placed = {}
-    for (label, session), visit in visits.items():
+    for (label, session, condition), visit in visits.items():
         sessions = sessions_of.get(label, set())
-        has_named_visit = any((label, other) in visits for other in sessions)
+        has_named_visit = any((label, other, condition) in visits for other in sessions)
         if session or not sessions or has_named_visit:
-            placed[label, session] = visit
+            placed[label, session, condition] = visit
             continue
         if len(sessions) > 1:
             raise DataError(
@@ -126,7 +135,7 @@ def _with_sessions(
                 "with {session} in its pattern or a column session_id in its table."
             )
         (only_session,) = sessions
-        placed[label, only_session] = visit
+        placed[label, only_session, condition] = visit
     return placed
 
 
@@ -159,4 +168,6 @@ def _joined(visits: Sequence[Visit]) -> Visit:
         problem=problems[0] if all(problems) else "",
         scan_ids=tuple(dict.fromkeys(scan_id for visit in visits for scan_id in visit.scan_ids)),
         study_sessions=frozenset().union(*(visit.study_sessions for visit in visits)),
+        condition=visits[0].condition,
+        study_conditions=visits[0].study_conditions,
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from neuropvs.cohort.conditions import CONDITION, chosen_conditions
 from neuropvs.cohort.identity import Roster, label_of, natural_order, session_key, visit_name
 from neuropvs.cohort.map_sources import HeldMap, MapSource
 from neuropvs.cohort.scan_ids import read_ids, spellings_of, superseded
@@ -27,6 +28,7 @@ class MapFile(NamedTuple):
     run: str
     hemi: str
     held: HeldMap | None = None
+    condition: str = ""
 
     @property
     def source(self) -> MapSource:
@@ -35,7 +37,7 @@ class MapFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Visit:
-    """One participant's brain data at one session. Rows of region tables have no runs."""
+    """One participant's brain data at one session, and perhaps in one condition. Rows of region tables have no runs."""
 
     participant: str
     session: str
@@ -43,10 +45,12 @@ class Visit:
     problem: str = ""  # why it cannot be used
     scan_ids: tuple[str, ...] = ()  # the IDs that it came under, if they named more than the participant
     study_sessions: frozenset[str] = frozenset()  # the keys of all the visits that were found, chosen or not
+    condition: str = ""
+    study_conditions: tuple[str, ...] = ()  # all that were chosen, in their order
 
     @property
     def name(self) -> str:
-        return visit_name(self.participant, self.session)
+        return visit_name(self.participant, self.session, self.condition)
 
     @property
     def sources(self) -> list[MapSource]:
@@ -59,11 +63,18 @@ class Visit:
 
 
 def identity_table(visits: Sequence[Visit]) -> pd.DataFrame:
-    """The column participant_id and, if any visit has a name, session_id."""
+    """The column participant_id, with session_id if any visit has a name, and condition if there are conditions."""
     table = pd.DataFrame({"participant_id": [visit.participant for visit in visits]})
     if any(visit.session for visit in visits):
         table["session_id"] = [f"ses-{visit.session}" if visit.session else None for visit in visits]
+    if any(visit.condition for visit in visits):
+        table[CONDITION] = conditions_of(visits)
     return table
+
+
+def conditions_of(visits: Sequence[Visit]) -> pd.Categorical:
+    """Each visit's condition, with the categories in the order in which they were chosen."""
+    return pd.Categorical([visit.condition for visit in visits], categories=visits[0].study_conditions)
 
 
 def positions_by_scan_id(visits: Sequence[Visit]) -> dict[str, list[int]]:
@@ -84,31 +95,31 @@ def group_files(files: Sequence[MapFile]) -> list[Visit]:
     )
     replaced_ids = superseded(scans)
 
-    runs_of_visit: dict[tuple[str, str], dict[str, Run]] = defaultdict(lambda: defaultdict(dict))
-    scan_ids_of_visit: dict[tuple[str, str], set[str]] = defaultdict(set)
+    runs_of_visit: dict[tuple[str, str, str], dict[str, Run]] = defaultdict(lambda: defaultdict(dict))
+    scan_ids_of_visit: dict[tuple[str, str, str], set[str]] = defaultdict(set)
     hemispheres = set()
     for file in files:
         if file.participant in replaced_ids:
             continue
         scan = scans[file.participant]
-        visit_key = (scan.participant, file.session or scan.session)
+        visit_key = (scan.participant, file.session or scan.session, file.condition)
         if file.participant != scan.participant:
             scan_ids_of_visit[visit_key].add(file.participant)
         run = runs_of_visit[visit_key][scan.run + file.run]
         if file.hemi in run:
             raise DataError(
                 f"{run[file.hemi]} and {file.path} both match for {file.participant}, and are not runs of one visit. "
-                "Narrow the selection or, in --maps, mark what differs with {run}, {session} or {hemi}."
+                "Narrow the selection or, in --maps, mark what differs with {run}, {session}, {condition} or {hemi}."
             )
         run[file.hemi] = file.source
         hemispheres.add(file.hemi)
 
     visits = []
-    for (participant, session), runs in runs_of_visit.items():
+    for (participant, session, condition), runs in runs_of_visit.items():
         complete_runs = _complete_runs(participant, runs, len(hemispheres))
         problem = "" if complete_runs else "missing hemisphere"
-        scan_ids = tuple(sorted(scan_ids_of_visit[participant, session]))
-        visits.append(Visit(participant, session, complete_runs, problem, scan_ids))
+        scan_ids = tuple(sorted(scan_ids_of_visit[participant, session, condition]))
+        visits.append(Visit(participant, session, complete_runs, problem, scan_ids, condition=condition))
     return visits
 
 
@@ -126,8 +137,13 @@ def _complete_runs(participant: str, runs: dict[str, Run], n_hemispheres: int) -
     return tuple(complete_runs)
 
 
-def choose_visits(visits: Sequence[Visit], participants: Sequence[str], sessions: Sequence[str]) -> list[Visit]:
-    """The visits that `--participant-label` and `--session` ask for, in a fixed order."""
+def choose_visits(
+    visits: Sequence[Visit], participants: Sequence[str], sessions: Sequence[str], conditions: Sequence[str] = ()
+) -> list[Visit]:
+    """The visits that `--participant-label`, `--session` and `--conditions` ask for, in a fixed order."""
+    chosen = chosen_conditions((visit.condition for visit in visits), conditions)
+    if chosen:
+        visits = [replace(visit, study_conditions=chosen) for visit in visits if visit.condition in chosen]
     _log_scan_ids(visits)
     study_sessions = frozenset(session_key(visit.session) for visit in visits if visit.session)
     if study_sessions:
@@ -136,7 +152,13 @@ def choose_visits(visits: Sequence[Visit], participants: Sequence[str], sessions
         visits = _of_participants(visits, participants)
     if sessions:
         visits = _of_sessions(visits, sessions)
-    return sorted(visits, key=lambda visit: (natural_order(label_of(visit.participant)), natural_order(visit.session)))
+    return sorted(visits, key=_place_of)
+
+
+def _place_of(visit: Visit) -> tuple[object, ...]:
+    """A key that sorts by participant, then session, then condition."""
+    condition_number = visit.study_conditions.index(visit.condition) if visit.condition else 0
+    return natural_order(label_of(visit.participant)), natural_order(visit.session), condition_number
 
 
 def _log_scan_ids(visits: Sequence[Visit]) -> None:

@@ -34,6 +34,10 @@ class Design:
         Text and categorical columns are categories.
     groups : array of shape (n_rows,), optional
         Each row's family. All the rows of one participant, whether visits or conditions, share one.
+    participants : array of shape (n_rows,), optional
+        Whose each row is. By default, each is another person's.
+    sessions : array of shape (n_rows,), optional
+        Each row's visit, if a person has several conditions at each. Forced choices are made within a visit.
     sites : array of shape (n_rows,), optional
         A categorical covariate that also confines permutations, and the pairs that AUC counts.
     covariate_model : {"flexible", "linear"}
@@ -47,13 +51,17 @@ class Design:
         covariates: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        participants: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
         sites: ArrayLike | None = None,
         covariate_model: CovariateModel = "flexible",
         global_columns: Sequence[str] = (),
     ) -> None:
         self.n_rows = n_rows
         self.covariates = covariate_table(covariates, n_rows)
-        self.families = label_codes(groups, n_rows)
+        self.participants = label_codes(participants, n_rows, "participants")
+        self.sessions = None if sessions is None else label_codes(sessions, n_rows, "sessions")
+        self.families = self.participants if groups is None else label_codes(groups, n_rows)
         self.site_codes = None if sites is None else label_codes(sites, n_rows, "sites")
         self.sites = None if sites is None else pd.Series(for_pandas(sites)).reset_index(drop=True)
         self.covariate_model: CovariateModel = covariate_model
@@ -68,6 +76,11 @@ class Design:
     @property
     def n_families(self) -> int:
         return int(self.families.max()) + 1
+
+    def varies_within(self, values: ArrayLike) -> bool:
+        """Whether any participant's rows differ in these values, of shape (n_rows,)."""
+        by_participant = pd.Series(np.asarray(values)).groupby(self.participants)
+        return bool(by_participant.nunique().max() > 1)
 
     @property
     def keywords(self) -> DesignKeywords:
@@ -112,6 +125,8 @@ class Design:
             len(rows),
             self.covariates.iloc[rows],
             groups=self.families[rows],
+            participants=self.participants[rows],
+            sessions=None if self.sessions is None else self.sessions[rows],
             sites=None if self.sites is None else self.sites.iloc[rows],
             covariate_model=self.covariate_model,
             global_columns=self.global_columns,
@@ -124,6 +139,8 @@ class Design:
             self.n_rows,
             self.covariates.drop(columns=self.global_columns),
             groups=self.families,
+            participants=self.participants,
+            sessions=self.sessions,
             sites=self.sites,
             covariate_model=self.covariate_model,
         )

@@ -40,7 +40,7 @@ def subgroup_blocks(result: PredictionResult, scores: pd.DataFrame, *, model_nam
     groupings = [name for name in groupings if name != result.target.casefold()]
     if scores.empty or not groupings:
         return
-    identity = [name for name in ("participant_id", "session_id") if name in scores]
+    identity = [name for name in ("participant_id", "session_id", "condition") if name in scores]
     rows = scores.merge(included.filter([*identity, "family", *GROUPINGS]), on=identity)
     if centre_sites:
         rows[["score", "observed"]] -= rows.groupby("site")[["score", "observed"]].transform("mean")

@@ -1,6 +1,7 @@
 """Simulated cognition, and a battery of tests of it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,12 @@ def behaviour_table(people: People, from_brain: np.ndarray, noise_variance: floa
     }
     test_scores = _draw_battery(standardise(cognition), people, seed)
     return pd.DataFrame(columns | test_scores)
+
+
+def diagnoses_from(cognition: pd.Series, names: Sequence[str]) -> np.ndarray:
+    """Cut the cohort into equal parts by cognition. The first name goes to those in whom it is highest."""
+    ranks = cognition.rank(method="first", ascending=False).to_numpy(dtype=int) - 1
+    return np.array(names)[ranks * len(names) // len(ranks)]
 
 
 def _draw_battery(g: np.ndarray, people: People, seed: int) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ from neuropvs.formats.tables import write_table
 from neuropvs.simulate.behaviour import BATTERY
 from neuropvs.simulate.generate import Outcome, generate
 from neuropvs.simulate.people import participant_ids
-from neuropvs.simulate.recipe import Effects, Hemisphere, Kind, Recipe
+from neuropvs.simulate.recipe import CONDITION_EFFECT, Effects, Hemisphere, Kind, Recipe
 from neuropvs.simulate.views import PlannedView, plan_views
 
 MapFormat = Literal["gifti", "cifti", "nifti"]
@@ -34,6 +34,7 @@ PARTICIPANT_COLUMNS = {
     "sex": {"Description": "Simulated sex.", "Levels": {"F": "female", "M": "male"}},
     "cognition": {"Description": "Simulated general cognition. Its SD is 1 once age, sex and site are removed."},
 }
+DIAGNOSIS_COLUMN = {"diagnosis": {"Description": "Simulated diagnosis: equal parts of the cohort, by cognition."}}
 README = """\
 A simulated cohort, made by `neuropvs simulate`. No real person is in it.
 
@@ -42,6 +43,7 @@ phenotype/ a battery of ten tests. truth/ holds the weights that tie cognition t
 """
 README_OF_VIEWS = README.replace("one contrast map", "these views: {names}")
 VIEW_OPTIONS = ("views", "informative_views", "nodes")
+CONDITION_OPTIONS = ("conditions", "condition_effect")
 IGNORED_NAMES = {"maps": "*_statmap.*", "connectivity": "*_relmat.*", "lesions": "*_lesion.*"}  # BIDS has none for them
 
 
@@ -61,6 +63,9 @@ def simulate_cohort(
     views: Kind | Sequence[Kind] = ("maps",),
     informative_views: int | None = None,
     nodes: int | None = None,
+    conditions: Sequence[str] = (),
+    condition_effect: float = CONDITION_EFFECT,
+    diagnoses: Sequence[str] = (),
 ) -> Path:
     """Write a simulated cohort, with a known tie between its maps and its cognition, as a BIDS derivatives folder.
 
@@ -99,6 +104,12 @@ def simulate_cohort(
         Only this many views, from the first on, bear on cognition. By default all do, in equal shares.
     nodes : int, optional
         The size of the connectivity matrices. By default, 50.
+    conditions : sequence of str, optional
+        Each person gets a map for each of these: their own map, plus the condition's pattern, plus new local noise.
+    condition_effect : float
+        The size of each condition's pattern, in SDs of a person's own map. With 0, the conditions do not differ.
+    diagnoses : sequence of str, optional
+        Adds the column ``diagnosis``, which cuts the cohort into equal parts, from the highest cognition to the lowest.
 
     Returns
     -------
@@ -126,6 +137,9 @@ def simulate_cohort(
         views=(views,) if isinstance(views, str) else tuple(views),
         informative_views=informative_views,
         nodes=nodes,
+        conditions=tuple(conditions),
+        condition_effect=condition_effect,
+        diagnoses=tuple(diagnoses),
     )
     planned_views = plan_views(recipe, _choose_space(format, space, recipe))
     ids = participant_ids(participants)
@@ -134,7 +148,9 @@ def simulate_cohort(
 
         def store_maps(view: PlannedView, rows: range, maps: np.ndarray) -> None:
             for row, values in zip(rows, maps, strict=True):
-                _write_values(values, view.space, map_name=view.name, stem=draft / _stem_of(view, ids[row]))
+                _write_values(
+                    values, view.space, map_name=view.condition or view.name, stem=draft / _stem_of(view, ids[row])
+                )
 
         outcome = generate(planned_views, recipe, store_maps, progress_label="Simulating")
         for view in planned_views:
@@ -190,7 +206,8 @@ def _stem_of(view: PlannedView, participant: str) -> str:
         return f"{participant}/anat/{participant}_{place}_desc-{view.name}_lesion"
     if view.kind == "connectivity":
         return f"{participant}/func/{participant}_task-rest_{place}_stat-pearsoncorrelation_desc-{view.name}_relmat"
-    return f"{participant}/func/{participant}_task-nback_{place}_contrast-{view.name}_stat-effect_statmap"
+    contrast = view.condition or view.name
+    return f"{participant}/func/{participant}_task-nback_{place}_contrast-{contrast}_stat-effect_statmap"
 
 
 def _write_config(views: Sequence[PlannedView], path: Path) -> None:
@@ -238,6 +255,10 @@ def _write_truth(outcome: Outcome, view: PlannedView, recipe: Recipe, folder: Pa
     for option, value in asdict(recipe).items():
         if option in VIEW_OPTIONS and recipe.views == ("maps",):
             continue
+        if not recipe.conditions and option in CONDITION_OPTIONS:
+            continue
+        if not recipe.diagnoses and option == "diagnoses":
+            continue
         bids_key = option.title().replace("_", "")
         sidecar[bids_key] = value
 
@@ -247,6 +268,9 @@ def _write_truth(outcome: Outcome, view: PlannedView, recipe: Recipe, folder: Pa
     for map_path in map_paths:
         sidecar_name = map_path.name.replace(EXTENSIONS[space.format], ".json")
         _write_json(sidecar, map_path.with_name(sidecar_name))
+    for condition, pattern in outcome.condition_patterns.items():
+        stem = folder / f"{_space_entities(space)}_desc-{condition}_stat-pattern_statmap"
+        _write_values(pattern, space, map_name=condition, stem=stem)
 
 
 def _write_tables(table: pd.DataFrame, folder: Path) -> None:
@@ -255,7 +279,8 @@ def _write_tables(table: pd.DataFrame, folder: Path) -> None:
         measured = f"g and {test.factor}" if test.factor else "g alone"
         battery_columns[name] = {"Description": f"Simulated test of {measured}."}
 
-    _write_columns(table, PARTICIPANT_COLUMNS, folder / "participants.tsv")
+    participant_columns = PARTICIPANT_COLUMNS | (DIAGNOSIS_COLUMN if "diagnosis" in table else {})
+    _write_columns(table, participant_columns, folder / "participants.tsv")
     (folder / "phenotype").mkdir()
     _write_columns(table, battery_columns, folder / "phenotype" / "battery.tsv")
 
@@ -268,6 +293,8 @@ def _write_columns(table: pd.DataFrame, descriptions: Mapping[str, object], path
 
 def _write_description(folder: Path, recipe: Recipe) -> None:
     readme = README if recipe.views == ("maps",) else README_OF_VIEWS.format(names=", ".join(recipe.view_names))
+    if recipe.conditions:
+        readme = README.replace("one contrast map", f"a map for each condition: {', '.join(recipe.conditions)}")
     (folder / "README").write_text(readme, encoding="utf-8")
     ignored = ["truth", *(IGNORED_NAMES[kind] for kind in dict.fromkeys(recipe.views))]
     if len(recipe.views) > 1:

@@ -1,8 +1,8 @@
 """Draw a cohort batch by batch, and keep it in memory or hand it on."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,12 @@ from neuropvs.brain import BrainMap, Space
 from neuropvs.errors import UsageError
 from neuropvs.runtime.progress import track
 from neuropvs.runtime.threads import map_threads
-from neuropvs.simulate.behaviour import behaviour_table, standardise
+from neuropvs.simulate.behaviour import behaviour_table, diagnoses_from, standardise
+from neuropvs.simulate.conditions import Conditions
 from neuropvs.simulate.effects import draw_interaction
+from neuropvs.simulate.maps import Population
 from neuropvs.simulate.people import People, draw_people
-from neuropvs.simulate.recipe import Effects, Hemisphere, Kind, Recipe
+from neuropvs.simulate.recipe import CONDITION_EFFECT, Effects, Hemisphere, Kind, Recipe
 from neuropvs.simulate.views import PlannedView, draw_population, plan_views, recipe_of_view
 
 MAPS_PER_BATCH = 16
@@ -30,6 +32,7 @@ class Readout(NamedTuple):
     signal: np.ndarray  # (participants,): the sum of each map's effects
     interacting: tuple[str, ...]
     region_means: list[np.ndarray]  # of the interacting regions
+    condition_patterns: dict[str, np.ndarray]
 
 
 class Outcome(NamedTuple):
@@ -38,6 +41,7 @@ class Outcome(NamedTuple):
     table: pd.DataFrame
     truths: dict[str, np.ndarray]  # by the view's name
     interacting: tuple[str, ...]
+    condition_patterns: dict[str, np.ndarray]
 
 
 class SimulatedView(NamedTuple):
@@ -66,6 +70,9 @@ class Simulation:
         The two regions whose product adds to cognition, if there is an interaction.
     views : dict
         The `data`, `truth` and `space` of each view, by its name. Those above are the first view's.
+    condition_patterns : dict
+        What each condition adds to the map. With conditions, `data` and `table` have a row for each person and
+        condition, and `table` has the column ``condition``.
     """
 
     data: np.ndarray
@@ -74,11 +81,14 @@ class Simulation:
     space: Space
     interacting: tuple[str, ...]
     views: dict[str, SimulatedView]
+    condition_patterns: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
-    def brain(self) -> dict[str, BrainMap] | dict[str, dict[str, BrainMap]]:
+    def brain(self) -> dict[Hashable, BrainMap] | dict[str, dict[Hashable, BrainMap]]:
         """The maps by ID, as `neuropvs.analyse` takes them. With several views, such a mapping for each."""
-        ids = self.table["participant_id"]
+        ids: list[Hashable] = list(self.table["participant_id"])
+        if self.condition_patterns:
+            ids = [(person, None, condition) for person, condition in zip(ids, self.table["condition"], strict=True)]
         by_view = {}
         for name, view in self.views.items():
             maps = [BrainMap(values, view.space) for values in view.data]
@@ -89,7 +99,8 @@ class Simulation:
         return by_id
 
     def __repr__(self) -> str:
-        n_participants, n_elements = self.data.shape
+        n_participants = self.table["participant_id"].nunique()
+        n_elements = self.data.shape[1]
         n_effects = np.count_nonzero(self.truth)
         return f"Simulation({n_participants:,} participants, {n_elements:,} elements, {n_effects:,} with an effect)"
 
@@ -108,6 +119,9 @@ def simulate_arrays(
     views: Kind | Sequence[Kind] = ("maps",),
     informative_views: int | None = None,
     nodes: int | None = None,
+    conditions: Sequence[str] = (),
+    condition_effect: float = CONDITION_EFFECT,
+    diagnoses: Sequence[str] = (),
 ) -> Simulation:
     """Simulate a cohort in memory, with a known tie between its maps and its cognition.
 
@@ -140,6 +154,12 @@ def simulate_arrays(
         Only this many views, from the first on, bear on cognition. By default all do, in equal shares.
     nodes : int, optional
         The size of the connectivity matrices. By default, 50.
+    conditions : sequence of str, optional
+        Each person gets a map for each of these: their own map, plus the condition's pattern, plus new local noise.
+    condition_effect : float
+        The size of each condition's pattern, in SDs of a person's own map. With 0, the conditions do not differ.
+    diagnoses : sequence of str, optional
+        Adds the column ``diagnosis``, which cuts the cohort into equal parts, from the highest cognition to the lowest.
 
     Returns
     -------
@@ -170,29 +190,39 @@ def simulate_arrays(
         views=(views,) if isinstance(views, str) else tuple(views),
         informative_views=informative_views,
         nodes=nodes,
+        conditions=tuple(conditions),
+        condition_effect=condition_effect,
+        diagnoses=tuple(diagnoses),
     )
     if recipe.needs_space != (space is not None):
         raise UsageError("Maps and lesions need a space, such as 'fsaverage5'. For connectivity alone, leave it out.")
     if isinstance(space, str):
         space = standard_space(space)
     planned_views = plan_views(recipe, space)
-    arrays = {view.name: np.empty((participants, view.space.size), np.float32) for view in planned_views}
+    maps_each = max(len(conditions), 1)
+    arrays = {view.name: np.empty((participants, maps_each, view.space.size), np.float32) for view in planned_views}
 
     def store_maps(view: PlannedView, rows: range, maps: np.ndarray) -> None:
-        arrays[view.name][rows.start : rows.stop] = maps
+        place = recipe.conditions.index(view.condition) if view.condition else 0
+        arrays[view.name][rows.start : rows.stop, place] = maps
 
     outcome = generate(planned_views, recipe, store_maps)
-    simulated_views = {
-        view.name: SimulatedView(arrays[view.name], outcome.truths[view.name], view.space) for view in planned_views
-    }
+    simulated_views = {}
+    for view in planned_views:
+        maps = arrays[view.name].reshape(-1, view.space.size)
+        simulated_views[view.name] = SimulatedView(maps, outcome.truths[view.name], view.space)
+    table = outcome.table
+    if conditions:
+        table = table.merge(pd.DataFrame({"condition": conditions}), how="cross")
     first = simulated_views[planned_views[0].name]
     return Simulation(
         data=first.data,
-        table=outcome.table,
+        table=table,
         truth=first.truth,
         space=first.space,
         interacting=outcome.interacting,
         views=simulated_views,
+        condition_patterns=outcome.condition_patterns,
     )
 
 
@@ -203,17 +233,26 @@ def _draw_view(
     interaction = draw_interaction(view.space, recipe)
     # Cognition needs only these weighted sums of each map: its linear signal, then the interacting regions' means.
     readout_weights = np.vstack([effects, interaction.weights])
+    conditions = None
+    if recipe.conditions:
+        assert isinstance(population, Population), "A recipe has conditions only with maps."
+        conditions = Conditions(view.space, population, recipe)
 
     def draw_batch(rows: range) -> np.ndarray:
         deviations = population.deviations(rows)
-        store_maps(view, rows, deviations + population.expected(rows))
+        maps = deviations + population.expected(rows)
+        if conditions is None:
+            store_maps(view, rows, maps)
+        else:
+            for condition in recipe.conditions:
+                store_maps(view._replace(condition=condition), rows, maps + conditions.draw(condition, rows))
         return np.einsum("re,pe->rp", readout_weights, deviations)  # BLAS would round differently on more threads
 
     everyone = range(recipe.participants)
     batches = [everyone[start : start + MAPS_PER_BATCH] for start in everyone[::MAPS_PER_BATCH]]
     batch_readouts = list(track(map_threads(draw_batch, batches), progress_label, len(batches)))
     signal, *region_means = np.hstack(batch_readouts)
-    return Readout(effects, signal, interaction.regions, region_means)
+    return Readout(effects, signal, interaction.regions, region_means, conditions.patterns if conditions else {})
 
 
 def generate(
@@ -247,8 +286,7 @@ def generate(
     truths = {view.name: np.zeros(view.space.size, np.float32) for view in views}
     for number, gain in enumerate(gains):
         truths[views[number].name][:] = scale * gain * readouts[number].effects
-    return Outcome(
-        table=behaviour_table(people, from_brain, recipe.noise_fraction, recipe.seed),
-        truths=truths,
-        interacting=first.interacting,
-    )
+    table = behaviour_table(people, from_brain, recipe.noise_fraction, recipe.seed)
+    if recipe.diagnoses:
+        table["diagnosis"] = diagnoses_from(table["cognition"], recipe.diagnoses)
+    return Outcome(table, truths, first.interacting, first.condition_patterns)

@@ -13,7 +13,14 @@ FEWEST_PARTICIPANTS = 3
 FEWEST_NODES = 4
 MOST_NODES = 1000
 DEFAULT_NODES = 50
+CONDITION_EFFECT = 0.05
 FIRST_CONTRAST = "twoBackVsZeroBack"
+
+
+def _are_labels(names: tuple[str, ...]) -> bool:
+    """Whether there are none, or else several that can stand in BIDS names and differ in more than their case."""
+    are_distinct = len({name.casefold() for name in names}) == len(names)
+    return len(names) != 1 and are_distinct and all(name.isascii() and name.isalnum() for name in names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +38,9 @@ class Recipe:
     views: tuple[Kind, ...] = ("maps",)
     informative_views: int | None = None
     nodes: int | None = None
+    conditions: tuple[str, ...] = ()
+    condition_effect: float = CONDITION_EFFECT
+    diagnoses: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._require("participants", self.participants >= FEWEST_PARTICIPANTS, f"at least {FEWEST_PARTICIPANTS}")
@@ -55,6 +65,14 @@ class Recipe:
         self._require("nodes", self.nodes is None or "connectivity" in self.views, "left out without connectivity")
         self._require("nodes", FEWEST_NODES <= self.n_nodes <= MOST_NODES, f"from {FEWEST_NODES} to {MOST_NODES:,}")
         self._require("interaction", not self.interaction or self.views[0] == "maps", "0 unless the first view is maps")
+        for option in ("conditions", "diagnoses"):
+            self._require(
+                option, _are_labels(getattr(self, option)), "two or more different names of letters and digits"
+            )
+        self._require("conditions", not self.conditions or self.views == ("maps",), "left out with other views")
+        self._require("condition_effect", 0 <= self.condition_effect < math.inf, "0 or more")
+        has_usual_effect = self.condition_effect == CONDITION_EFFECT
+        self._require("condition_effect", bool(self.conditions) or has_usual_effect, "left out without conditions")
 
     @property
     def n_informative(self) -> int:

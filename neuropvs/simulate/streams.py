@@ -22,6 +22,7 @@ class Stream(IntEnum):
     BATTERY = 8
     VIEWS = 9
     SCAN = 10
+    CONDITIONS = 11
 
     def generator(self, seed: int, index: int = 0) -> np.random.Generator:
         """Start this stream. `index` gives each participant or family a stream of their own."""

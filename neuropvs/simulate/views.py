@@ -19,6 +19,7 @@ class PlannedView(NamedTuple):
     name: str
     kind: Kind
     space: Space
+    condition: str = ""  # set while one condition's maps are stored
 
 
 class AnyPopulation(Protocol):

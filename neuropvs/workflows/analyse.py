@@ -46,7 +46,8 @@ def analyse(
     brain : path, mapping or DataFrame
         A BIDS derivatives folder, or any folder together with `maps` or `region_table`. Or a mapping from each ID, or
         from (ID, session), to a path, a nibabel image or a nilearn `SurfaceImage`. Or regional values, indexed by ID.
-        Or a mapping from the names of several views to any of those.
+        Or a mapping from the names of several views to any of those. With `conditions`, the mapping may instead be from
+        each condition to its maps by ID, or from (ID, condition) to a map. Keys of (ID, session, condition) need none.
     phenotype : path, DataFrame, or a list of those, optional
         The behavioural tables. By default, those of the folder.
     output : path, optional
@@ -143,6 +144,7 @@ def _options(brain: BrainInput, phenotype: PhenotypeInput, output: Path | None, 
         model = None
 
     selection = take_options(Selection, given)
+    supplied = supplied.with_conditions(selection.conditions)
     columns = replace(take_options(Columns, given), phenotype=table_paths)
     design = take_options(DesignOptions, given)
     methods = take_options(Methods, given)

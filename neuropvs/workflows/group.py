@@ -93,6 +93,7 @@ def _open_inputs(options: Options) -> Inputs:
         locate(factor_model, options.input) if factor_model else None,
         kind=options.design.target_type,
         positive=options.design.positive,
+        conditions=options.selection.conditions,
     )
     views, model = open_views_and_model(options, None if options.running.dry_run else options.work_dir)
     if views.are_several:
@@ -100,7 +101,7 @@ def _open_inputs(options: Options) -> Inputs:
     if model:
         options = with_models_covariates(options, model, views)
     outcomes = targets.columns(*targets.names)
-    source = Source(options.input, options.selection, options.columns, outcomes, views, supplied=options.supplied)
+    source = Source(options.input, options.selection, options.columns, outcomes, views, supplied=options.supplied, moderator=options.methods.moderator)
     if options.design.cv == "site" and not source.site:
         raise UsageError("--cv site needs sites. Name their column with --site COLUMN.")
     batches = _targets_by_rows(source, targets) or [[NO_TARGET]]

@@ -83,7 +83,8 @@ def _stem(output: Output, visit: Visit) -> str:
     """The path of a visit's files, without their endings."""
     subject = f"sub-{safe_name(label_of(visit.participant))}"
     session = f"_ses-{safe_name(visit.session)}" if visit.session else ""
-    return str(output.folder / subject / f"{subject}{session}")
+    condition = f"_condition-{safe_name(visit.condition)}" if visit.condition else ""
+    return str(output.folder / subject / f"{subject}{session}{condition}")
 
 
 def _cohort_paths(output: Output) -> tuple[Path, Path]:

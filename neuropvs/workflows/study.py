@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from neuropvs.brain import Space
+from neuropvs.cohort.conditions import CONDITION
 from neuropvs.cohort.sample import Cohort, Matrix, People, Sample, checks_of_views
 from neuropvs.cohort.selection import Selection
 from neuropvs.cohort.source import Source
@@ -226,10 +227,13 @@ class Study:
             for each in self.views.values():
                 with self.source.views.naming(each.name):
                     measures[each.global_column] = _global_measure_to_remove(each)
+        has_conditions_at_visits = {"session_id", CONDITION} <= set(self.source.identity)
         return Design(
             len(covariates),
             covariates.assign(**measures),
             groups=people.families,
+            participants=people.table["participant_id"],
+            sessions=people.table["session_id"].fillna("") if has_conditions_at_visits else None,
             sites=people.table[people.site_column] if people.site_column else None,
             covariate_model=self.options.design.covariate_model,
             global_columns=list(measures),
@@ -241,7 +245,7 @@ class Study:
         return self.design_with(global_measure=self.options.design.global_measure == "remove")
 
     def identified(self, table: pd.DataFrame, rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
-        """`table`, with the IDs of these rows in front and their visits behind."""
+        """`table`, with the IDs of these rows in front and their visits and conditions behind."""
         identity = self.people.table[self.source.identity].iloc[rows].reset_index(drop=True)
         participant_id = identity.pop("participant_id")
         return pd.concat([participant_id, table.reset_index(drop=True), identity], axis=1)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from neuropvs.cohort.conditions import CONDITION
 from neuropvs.errors import DataError, NeuropvsError, UsageError, listing
 from neuropvs.evaluation.folds import label_codes
 from neuropvs.evaluation.levels import find_level
@@ -35,6 +36,8 @@ class Targets:
         How every column is to be taken.
     positive : str, optional
         The positive class of each binary target that has it.
+    conditions : list of str
+        Those that the user named. As a target, the first of two is positive, and more may be ordinal in this order.
     """
 
     def __init__(
@@ -44,9 +47,11 @@ class Targets:
         *,
         kind: TargetKind | None = None,
         positive: str | None = None,
+        conditions: Sequence[str] = (),
     ) -> None:
         self._kind = kind
         self._positive = positive
+        self._conditions_are_named = bool(conditions)
         self.names = list({name.casefold(): name for name in names}.values())
         self._has_factor = factor_model is not None
         if factor_model is None:
@@ -78,10 +83,19 @@ class Targets:
 
     def make(self, name: str, table: pd.DataFrame, families: np.ndarray | None = None) -> Target:
         if not self.is_factor(name):
-            target = column_target(name, table[name], len(table), kind=self._kind)
+            target = self._from_column(name, table[name])
             return target.with_positive(self._positive) if self._positive and self._has_positive(target) else target
         scores = FactorScores(self._new_factor_model(), table[self._tests], label_codes(families, len(table)))
         return Target(name, scores)
+
+    def _from_column(self, name: str, column: pd.Series) -> Target:
+        if not self._conditions_are_named or name.casefold() != CONDITION:
+            return column_target(name, column, len(column), kind=self._kind)
+        column = column.cat.remove_unused_categories()
+        if self._kind == "ordinal":
+            return column_target(name, column.cat.as_ordered(), len(column), kind=self._kind)
+        target = column_target(name, column, len(column), kind=self._kind)
+        return target.with_positive(column.cat.categories[0]) if target.kind == "binary" else target
 
     def _has_positive(self, target: Target) -> bool:
         return target.kind == "binary" and find_level(self._positive or "", target.levels or ()) is not None

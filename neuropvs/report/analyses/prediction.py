@@ -332,7 +332,9 @@ class PredictionSection(Section[PredictionResult]):
             table = table[table["scored"]]
         elif self.splitting == "sites":
             table = table[table["fold"].duplicated(keep=False)]  # Version 0.3 did not score a site of one.
-        rows = table.filter(["participant_id", "session_id", "observed"]).assign(score=table[self.result.headline])
+        rows = table.filter(["participant_id", "session_id", "condition", "observed"]).assign(
+            score=table[self.result.headline]
+        )
         return rows.dropna(subset=["observed", "score"])
 
     @property
