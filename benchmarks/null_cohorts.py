@@ -17,6 +17,7 @@ from benchmarks.studies import GRID, Simulated
 N_FEATURES = int(np.prod(GRID))
 USUAL = ("pvs", "association")
 WITH_REGIONS = (*USUAL, "regions")
+CLASSES = ("a", "b", "c")
 
 
 class Null(NamedTuple):
@@ -168,6 +169,82 @@ def plain(rng: Generator, n: int) -> Simulated:
     return curved(rng, n, lambda age: age)
 
 
+def unequal_classes(rng: Generator, n: int, spreads: tuple[float, ...]) -> Simulated:
+    """Classes of 60%, 25% and 15%, whose maps have these SDs."""
+    codes = np.digitize(rng.permutation(n), [0.6 * n, 0.85 * n])
+    return Simulated(fields(rng, n) * np.take(spreads, codes)[:, None], {"y": np.take(CLASSES, codes)})
+
+
+def classes_by_site(rng: Generator, n: int) -> Simulated:
+    """The classes differ in age and in their shares of three sites. The smallest, and one site, vary twice as much."""
+    site = rng.permutation(n) % 3
+    age = rng.standard_normal(n)
+    liability = rng.standard_normal(n) + 0.5 * age + 0.5 * site
+    codes = np.digitize(liability, np.quantile(liability, [0.6, 0.85]))
+    spread = np.where(codes == 2, 2, 1) * np.where(site == 0, 2, 1)
+    maps = spread[:, None] * fields(rng, n) + fields(rng, 3)[site] + 0.5 * np.outer(age, fields(rng, 1))
+    return Simulated(maps, {"age": age, "site": site, "y": np.take(CLASSES, codes)}, ("age",))
+
+
+def classes_of_masks(rng: Generator, n: int) -> Simulated:
+    cohort = unequal_classes(rng, n, (1, 1, 1))
+    cohort.maps = cohort.maps > np.linspace(0.8, 1.8, N_FEATURES)
+    return cohort
+
+
+def conditions(rng: Generator, n_people: int, n_conditions: int) -> Simulated:
+    """People differ widely, and the fifth who lack the last condition differ most. It, and one site, are noisier."""
+    person, condition = np.divmod(np.arange(n_conditions * n_people), n_conditions)
+    site = person % 3
+    is_last = condition == n_conditions - 1
+    drops_out = person % 5 == 0
+    spread = np.where(is_last, 2, 1) * np.where(site == 0, 2, 1)
+    maps = 3 * fields(rng, n_people)[person] + np.outer(10 * drops_out, fields(rng, 1)) + fields(rng, 3)[site]
+    maps += spread[:, None] * fields(rng, len(person))
+    y = condition if n_conditions == 2 else condition.astype(str)
+    kept = ~(drops_out & is_last)
+    return Simulated(maps[kept], {"participant_id": person[kept], "site": site[kept], "y": y[kept]})
+
+
+def conditions_by_group(rng: Generator, n_people: int) -> Simulated:
+    """The conditions differ, and so do the groups. The quarter who are patients vary twice as much."""
+    cohort = conditions(rng, n_people, 2)
+    is_patient = cohort.table["participant_id"] % 4 == 0
+    cohort.maps *= np.where(is_patient, 2, 1)[:, None]
+    cohort.maps += np.outer(cohort.table["y"], fields(rng, 1)) + np.outer(is_patient, fields(rng, 1))
+    cohort.table["moderator"] = is_patient.astype(int)
+    return cohort
+
+
+def zero_mean(rng: Generator, n: int) -> Simulated:
+    """Sites and age shift the maps about a mean of zero. One site varies twice as much, and people come as twins."""
+    site = np.arange(n) // 2 % 3
+    age = rng.standard_normal(n)
+    noise, _ = related(rng, np.arange(n) // 2, 0.5)
+    shifts = fields(rng, 3)[site] + np.outer(age, fields(rng, 1))
+    maps = np.where(site == 0, 2, 1)[:, None] * noise + shifts - shifts.mean(axis=0)
+    return Simulated(maps, {"age": age, "site": site, "family_id": np.arange(n) // 2}, ("age",))
+
+
+def heavy_tails(rng: Generator, n: int) -> Simulated:
+    return Simulated(rng.lognormal(0, 0.7, (n, 1)) * fields(rng, n), {})
+
+
+def main_effects(
+    rng: Generator, n: int, cuts: tuple[float, ...], curve: Callable[[np.ndarray], np.ndarray]
+) -> Simulated:
+    """Both main effects, and sites. The last class is older and varies twice as much. With no cuts, y is a score."""
+    age = rng.uniform(8, 80, n)
+    site = rng.permutation(n) % 3
+    y = stats.zscore(age) + 1.5 * rng.standard_normal(n)
+    spread = np.where(y > np.quantile(y, max(cuts, default=0.75)), 2, 1)
+    if cuts:
+        y = np.digitize(y, np.quantile(y, cuts))
+    maps = spread[:, None] * fields(rng, n) + fields(rng, 3)[site]
+    maps += np.outer(stats.zscore(curve(age)), fields(rng, 1)) + np.outer(stats.zscore(y), fields(rng, 1))
+    return Simulated(maps, {"moderator": age, "site": site, "y": np.take(CLASSES, y) if len(cuts) > 1 else y})
+
+
 @cache
 def _fcon1000() -> pd.DataFrame:
     table = pd.read_csv(Path(os.environ["NEUROPVS_TEST_DATA"], "fcon1000", "fcon1000.csv"))
@@ -261,3 +338,31 @@ NULLS = {
     "select-curved": Null("Age²", partial(curved, n=300, curve=squared), ("selection",)),
     "select-patients": Null("20% patients, twice the SD", partial(variable_patients, ratio=2), ("selection",)),
 }
+
+# The tests for classes, conditions, no target and interactions. Each null is run with 40 people and with 300.
+DESIGNS: dict[str, tuple[str, Callable[[Generator, int], Simulated]]] = {
+    "f-small": ("F: the smallest class has twice the SD", partial(unequal_classes, spreads=(1, 1, 2))),
+    "f-large": ("F: the largest class has twice the SD", partial(unequal_classes, spreads=(2, 1, 1))),
+    "f-sites": ("F: classes differ in age, site and SD", classes_by_site),
+    "f-masks": ("F: masks", classes_of_masks),
+    "paired-t": ("Paired: people, sites and SDs differ; dropout", partial(conditions, n_conditions=2)),
+    "within-f": ("F of four conditions: the same", partial(conditions, n_conditions=4)),
+    "mean-sites": ("One-sample: twins, age, and a noisy site", zero_mean),
+    "mean-tails": ("One-sample: everyone has their own SD", heavy_tails),
+    "by-age": (
+        "Diagnosis by age: age², older and noisier patients",
+        partial(main_effects, cuts=(0.75,), curve=squared),
+    ),
+    "score-by-age": ("Score by age: an exponential decline", partial(main_effects, cuts=(), curve=late_decline)),
+    "f-by-age": ("Three classes by age: age²", partial(main_effects, cuts=(0.5, 0.8), curve=squared)),
+    "by-group": ("Condition by diagnosis: noisier patients", conditions_by_group),
+}
+
+
+def _of_size(rng: Generator, simulate: Callable[[Generator, int], Simulated], n: int) -> Simulated:
+    return simulate(rng, n)
+
+
+for name, (description, simulate) in DESIGNS.items():
+    for size in (40, 300):
+        NULLS[f"{name}-{size}"] = Null(description, partial(_of_size, simulate=simulate, n=size), ("designs",))

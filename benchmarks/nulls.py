@@ -20,7 +20,9 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from benchmarks.null_cohorts import NULLS
-from benchmarks.studies import Simulated, analyse
+from benchmarks.studies import GRID, Simulated, analyse
+from neuropvs import anatomy, associate
+from neuropvs.brain import Space, Voxels
 from neuropvs.evaluation.significance import ALPHA
 from neuropvs.runtime.threads import use_threads
 
@@ -29,6 +31,7 @@ LINEAR = ("univariateFdr", "univariateBonferroni", "ols", "elasticNet")
 SLOW = ("forest", "selection")
 SLOW_SHARE = 0.5
 PERMUTATIONS = 200
+DESIGN_PERMUTATIONS = 100
 MOST_REGIONS = 50
 CORRECTIONS = {"pFwe": "Max t", "pTfce": "TFCE", "pFdr": "FDR", "pBonferroni": "Bonferroni"}
 SELECTORS = {
@@ -41,15 +44,40 @@ SELECTORS = {
 
 def association_findings(cohort: Simulated, seed: int, permutations: int = PERMUTATIONS) -> dict[str, float]:
     result = analyse(cohort, "association", seed, tfce=cohort.is_on_grid, permutations=permutations)
-    maps = {statistic: result.maps[method, statistic].values for method, statistic in result.maps if method == "association"}
+    maps = {
+        statistic: result.maps[method, statistic].values for method, statistic in result.maps if method == "association"
+    }
     found = {title: np.nanmin(maps[name]) < ALPHA for name, title in CORRECTIONS.items() if name in maps}
     return found | {"Uncorrected": np.sum(maps["p"] < ALPHA) / result.summary["n_features"]}
+
+
+def design_findings(cohort: Simulated, seed: int) -> dict[str, float]:
+    """The same from `associate` itself, which is much quicker. Where people have several rows, it tests within them."""
+    table = pd.DataFrame(cohort.table, index=range(len(cohort.maps)))
+    result = associate(
+        cohort.maps.astype(np.float32),
+        table.get("y"),
+        table[list(cohort.covariates)],
+        groups=table.get("family_id", table.get("participant_id")),
+        permutations=DESIGN_PERMUTATIONS,
+        sites=table.get("site"),
+        participants=table.get("participant_id"),
+        moderator=table.get("moderator"),
+        adjacency=anatomy.adjacency(Space((Voxels(GRID, np.eye(4)),), "nifti")),
+        tfce=True,
+        seed=seed,
+    )
+    corrected = [result.p_fwe, result.p_tfce, result.p_fdr, result.p_bonferroni]
+    found = {title: np.min(p) < ALPHA for title, p in zip(CORRECTIONS.values(), corrected, strict=True)}
+    return found | {"Uncorrected": np.mean(result.p < ALPHA)}
 
 
 def findings(cohort: Simulated, analysis: str, seed: int) -> dict[str, float]:
     """Whether each test found anything. For the uncorrected p, the share of features that it marks."""
     if analysis == "association":
         return association_findings(cohort, seed)
+    if analysis == "designs":
+        return design_findings(cohort, seed)
     if analysis == "pvs":
         return {"PVS": analyse(cohort, "pvs", seed).summary["signal"]}
     cohort = replace(cohort, maps=cohort.maps[:, :: -(-cohort.maps.shape[1] // MOST_REGIONS)])

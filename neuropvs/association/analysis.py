@@ -5,12 +5,14 @@ from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtr
+from scipy.special import fdtrc, stdtr
 
 from neuropvs.association.corrections import benjamini_hochberg, bonferroni
 from neuropvs.association.enhancement import signed_enhancement
 from neuropvs.association.graph import Graph, Neighbours
-from neuropvs.association.permutation import NullTargets, null_envelope, null_maxima, p_under_both_nulls
+from neuropvs.association.hypothesis import state_hypothesis
+from neuropvs.association.joint import JointFit, joint_batch_maxima
+from neuropvs.association.permutation import NullTargets, batch_maxima, null_envelope, null_maxima, p_under_both_nulls
 from neuropvs.association.regression import Regression, ordinary_t
 from neuropvs.association.regressors import Regressors
 from neuropvs.association.result import Association
@@ -22,12 +24,14 @@ from neuropvs.evaluation.inputs import check_inputs
 
 def associate(
     X: ArrayLike | BlockMatrix,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     covariates: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     permutations: int = 0,
     *,
     sites: ArrayLike | None = None,
+    participants: ArrayLike | None = None,
+    moderator: ArrayLike | None = None,
     covariate_model: CovariateModel = "flexible",
     adjacency: Neighbours | None = None,
     tfce: bool = False,
@@ -37,16 +41,18 @@ def associate(
 ) -> Association:
     """Fit `feature ~ target + covariates + site` for each feature and each target, and test the target's part.
 
-    The statistic is a studentised t, which stays valid when people differ in variance or are related. Family-wise
-    p-values compare it with the largest statistic of each null map, under both permutations of the target and flips
-    of each family's sign, and are the larger of the two.
+    The statistic is a studentised t, or F for several classes, which stays valid when people differ in variance or are
+    related. Family-wise p-values compare it with the largest statistic of each null map, under both permutations of
+    the target and flips of each family's sign, and are the larger of the two.
 
     Parameters
     ----------
     X : array or block matrix of shape (n_rows, n_features)
         The maps, such as ``cohort.data``. It is never copied whole.
-    y : array of shape (n_rows,) or (n_rows, n_targets)
-        Each target gets the result that it would alone.
+    y : array of shape (n_rows,) or (n_rows, n_targets), optional
+        Each target gets the result that it would alone. One column of text or of categories, with three or more
+        classes, gets an F test, and ordered categories a test of their trend. With no target, the test is of each
+        feature's mean against zero, at the cohort's average covariates.
     covariates : array or DataFrame of shape (n_rows, n_columns), optional
         Text and categorical columns are categories. For lesions, include `cohort.global_covariate`.
     groups : array of shape (n_rows,), optional
@@ -55,6 +61,12 @@ def associate(
         How many permutations, and as many flips of sign, to draw for the family-wise p-values.
     sites : array of shape (n_rows,), optional
         A categorical covariate, within which permutations stay.
+    participants : array of shape (n_rows,), optional
+        Whose each row is. The test is then within people, each of whom gets an intercept: for two conditions it is the
+        paired t.
+    moderator : array of shape (n_rows,), optional
+        Numbers or classes. The test is then of its interaction with the target, with both main effects in the model.
+        The flexible covariate model lets them curve.
     covariate_model : {"flexible", "linear"}
         "flexible" adds as many curves and products of the covariates as the cohort's size allows.
     adjacency : sparse matrix of shape (n_features, n_features), or SharedNodes for connectivity, optional
@@ -91,33 +103,64 @@ def associate(
       tests below 0.05: p 3, p_fdr 2, p_bonferroni 2, p_parametric 3, p_fwe 2
     >>> np.flatnonzero(result.p_fwe < 0.01).tolist()
     [7, 8]
+
+    Three diagnoses, of which one differs in the first feature:
+
+    >>> diagnosis = np.repeat(["control", "mild", "severe"], [100, 60, 40])
+    >>> X[diagnosis == "severe", 0] += 1.5
+    >>> result = associate(X, diagnosis, permutations=999)
+    >>> result.test, result.contrasts
+    ('F', ('mild - control', 'severe - control'))
+    >>> np.flatnonzero(result.p_fwe < 0.01).tolist()
+    [0]
     """
     _check_whole_number("permutations", permutations)
     _check_whole_number("seed", seed)
     if tfce and adjacency is None:
         raise UsageError("TFCE needs to know which features touch. Pass adjacency, a sparse matrix.")
-    check_inputs(X=X, y=y, covariates=covariates, groups=groups, sites=sites)
+    check_inputs(
+        X=X, y=y, covariates=covariates, groups=groups, sites=sites, participants=participants, moderator=moderator
+    )
     matrix = as_blocks(X)
     n_rows, n_features = matrix.shape
 
     # These check their inputs, so they come before the first pass over the matrix.
-    regressors = Regressors(
-        y, n_rows, covariates=covariates, groups=groups, sites=sites, covariate_model=covariate_model
+    hypothesis = state_hypothesis(
+        y,
+        n_rows,
+        covariates=covariates,
+        groups=groups,
+        sites=sites,
+        covariate_model=covariate_model,
+        moderator=moderator,
+        participants=participants,
     )
+    regressors = Regressors(hypothesis, groups=groups, sites=sites)
     graph = Graph(n_features, adjacency, sizes, on_surface) if tfce else None
     null_targets = NullTargets(regressors, seed) if permutations else None
 
     fit = Regression(matrix, regressors)
-    maps = _parametric_maps(fit, regressors)
+    joint_fit = JointFit(fit) if hypothesis.is_joint else None
+    maps = _t_maps(fit, regressors) if joint_fit is None else _f_maps(joint_fit, regressors)
+    maps["p_fdr"] = _corrected(benjamini_hochberg, maps["p"], fit.features.tested)
+    maps["p_bonferroni"] = _corrected(bonferroni, maps["p"], fit.features.tested)
+    # The root of F is on the scale of |t|, for which TFCE's exponents were chosen.
+    heights = fit.t_studentised if joint_fit is None else np.sqrt(maps["f_studentised"])
     if graph is not None:
-        maps["tfce"] = np.array([signed_enhancement(t_map, graph) for t_map in fit.t_studentised])
+        maps["tfce"] = np.array([signed_enhancement(one_map, graph) for one_map in heights])
 
-    target_axis = 0 if np.ndim(y) == 1 else slice(None)  # a lone target's maps lose that axis
+    target_axis = slice(None) if y is not None and np.ndim(y) == 2 and joint_fit is None else 0  # a lone test has none
     null_max_tfce = None
     if null_targets is not None:
-        maxima = null_maxima(fit, null_targets, graph, permutations)
-        maps["null_max_t"] = null_envelope(maxima.t)[:, 0]
-        maps["p_fwe"] = p_under_both_nulls(fit.t_studentised, maxima.t, parts=[slice(None)])
+        if joint_fit is None:
+            maxima = null_maxima(batch_maxima, fit, null_targets, graph, shape=heights.shape, n_draws=permutations)
+            maps["null_max_t"] = null_envelope(maxima.t)[:, 0]
+        else:
+            maxima = null_maxima(
+                joint_batch_maxima, joint_fit, null_targets, graph, shape=heights.shape, n_draws=permutations
+            )
+            maps["null_max_f"] = null_envelope(maxima.t)[:, 0] ** 2
+        maps["p_fwe"] = p_under_both_nulls(heights, maxima.t, parts=[slice(None)])
         if graph is not None:
             envelope = null_envelope(maxima.tfce)
             null_max_tfce = {kind: envelope[target_axis, place] for place, kind in enumerate(graph.kinds)}
@@ -126,10 +169,12 @@ def associate(
     maps = {name: values[target_axis] for name, values in maps.items()}
     return Association(
         **maps,
+        test=hypothesis.test,
+        contrasts=hypothesis.contrasts,
         null_max_tfce=null_max_tfce,
         tested=fit.features.tested,
-        robust=regressors.has_families,
-        df=regressors.df,
+        robust=regressors.has_families and joint_fit is None,
+        df=regressors.df if joint_fit is None else regressors.residual_df,
         n=n_rows,
     )
 
@@ -139,7 +184,7 @@ def _check_whole_number(name: str, value: int) -> None:
         raise UsageError(f"{name} must be a whole number, zero or more, but is {value!r}.")
 
 
-def _parametric_maps(fit: Regression, regressors: Regressors) -> dict[str, np.ndarray]:
+def _t_maps(fit: Regression, regressors: Regressors) -> dict[str, np.ndarray]:
     """Return the (n_targets, n_features) maps that need no permutations, under their names in `Association`."""
     tested = fit.features.tested
     t = np.divide(fit.beta, fit.se, out=np.zeros_like(fit.beta), where=tested)
@@ -149,12 +194,24 @@ def _parametric_maps(fit: Regression, regressors: Regressors) -> dict[str, np.nd
         "se": fit.se,
         "t_studentised": fit.t_studentised,
         "p": p,
-        "p_fdr": _corrected(benjamini_hochberg, p, tested),
-        "p_bonferroni": _corrected(bonferroni, p, tested),
         "t": t,
         "p_parametric": _two_sided_p(t, df=regressors.df),
         "t_ols": ordinary_t(fit.r, regressors.residual_df),
     }
+
+
+def _f_maps(fit: JointFit, regressors: Regressors) -> dict[str, np.ndarray]:
+    """The same for an F test, with a first axis of length 1."""
+    n_contrasts = fit.n_contrasts
+    df = min(regressors.n_families - n_contrasts, regressors.residual_df)
+    maps = {
+        "beta": fit.beta,
+        "f_studentised": fit.f_studentised,
+        "p": fdtrc(n_contrasts, df, fit.f_studentised),
+        "f": fit.f,
+        "p_parametric": fdtrc(n_contrasts, regressors.residual_df, fit.f),
+    }
+    return {name: values[None] for name, values in maps.items()}
 
 
 def _two_sided_p(t: np.ndarray, df: int) -> np.ndarray:

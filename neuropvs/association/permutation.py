@@ -5,9 +5,9 @@ of each family's contribution keeps every person's own variance, so it holds whe
 the other does not, so a finding must stand out from both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ LEAST_UNCHANGED_R = 1 - 1e-6  # between a target and a permutation that leaves i
 # The largest t and TFCE both rise with every magnitude, so a draw that ties with the data always exceeds them.
 ROUNDING = 2e-5
 RELATIVE_ROUNDING = 1e-4
+Fit = TypeVar("Fit")
 
 
 class Batch(NamedTuple):
@@ -65,31 +66,43 @@ class NullTargets:
                 )
 
     def permuted(self, batch: Batch) -> np.ndarray:
-        """Follow the Smith procedure: permute the residual target, then remove the covariates from it again."""
-        regressors = self.regressors
-        orders_by_stream = []
-        for first_draw in batch.draws[::DRAWS_PER_STREAM]:
-            generator = np.random.default_rng([self.seed, first_draw])
-            orders_by_stream.append(regressors.exchangeability.draw(DRAWS_PER_STREAM, generator))
-        orders = np.vstack(orders_by_stream)[: len(batch.draws)]
+        """Follow the Smith procedure: permute the residual target, then remove the covariates from it again.
 
-        permuted_columns = regressors.targets[batch.target][orders.T]
+        A one-sample test has no target to permute. Its signs are flipped here too, and each map is studentised anew.
+        """
+        regressors = self.regressors
+        target = regressors.targets[batch.target]
+        if regressors.hypothesis.is_one_sample:
+            permuted_columns = (self._signs(batch) * target).T
+        else:
+            permuted_columns = target[self._orders(batch).T]
         residuals = Residuals(permuted_columns, regressors.adjustment)
         return residuals.of_unit_length().T.astype(np.float32)
 
     def flipped(self, batch: Batch) -> np.ndarray:
         """Give the residual target a random sign for each family. Its length is left as it comes."""
         regressors = self.regressors
+        weighted_target = regressors.targets[batch.target] * regressors.row_weights
+        flipped = self._signs(batch) * weighted_target
+        return regressors.adjustment.residual(flipped.T).T.astype(np.float32)
+
+    def _orders(self, batch: Batch) -> np.ndarray:
+        """Return a permutation of the rows for each draw, as (n_draws, n_rows)."""
+        orders_by_stream = []
+        for first_draw in batch.draws[::DRAWS_PER_STREAM]:
+            generator = np.random.default_rng([self.seed, first_draw])
+            orders_by_stream.append(self.regressors.exchangeability.draw(DRAWS_PER_STREAM, generator))
+        return np.vstack(orders_by_stream)[: len(batch.draws)]
+
+    def _signs(self, batch: Batch) -> np.ndarray:
+        """Return the sign of each row's family in each draw, as (n_draws, n_rows)."""
+        families = self.regressors.families
         signs_by_stream = []
         for first_draw in batch.draws[::DRAWS_PER_STREAM]:
             generator = np.random.default_rng([self.seed, first_draw, 1])
-            coins = generator.integers(2, size=(DRAWS_PER_STREAM, regressors.n_families), dtype=np.int8)
+            coins = generator.integers(2, size=(DRAWS_PER_STREAM, families.max() + 1), dtype=np.int8)
             signs_by_stream.append(2 * coins - 1)
-        family_signs = np.vstack(signs_by_stream)[: len(batch.draws)]
-
-        weighted_target = regressors.targets[batch.target] * regressors.row_weights
-        flipped = family_signs[:, regressors.families] * weighted_target
-        return regressors.adjustment.residual(flipped.T).T.astype(np.float32)
+        return np.vstack(signs_by_stream)[: len(batch.draws), families]
 
     def _permutation_changes(self, target: int) -> bool:
         """Whether any of a batch's worth of permutations makes the target other than itself or its negative."""
@@ -101,16 +114,27 @@ class NullTargets:
         return False
 
 
-def null_maxima(fit: Regression, null_targets: NullTargets, graph: Graph | None, n_draws: int) -> NullMaxima:
-    """Draw `n_draws` maps under each null for each target. With a graph, they are enhanced too."""
-    n_targets, n_features = fit.r.shape
+def null_maxima(
+    maxima_of_batch: Callable[[Batch, Fit, NullTargets, Graph | None], np.ndarray],
+    fit: Fit,
+    null_targets: NullTargets,
+    graph: Graph | None,
+    *,
+    shape: tuple[int, ...],
+    n_draws: int,
+) -> NullMaxima:
+    """Draw `n_draws` maps under each null for each observed one. With a graph, they are enhanced too.
+
+    `shape` is that of the observed maps, (n_targets, n_features), and `maxima_of_batch` is such as `batch_maxima`.
+    """
+    n_targets, n_features = shape
     batch_size = DRAWS_PER_BATCH if graph is None else _tfce_batch_size(n_features)
     batches = []
     for target in range(n_targets):
         for first_draw in range(0, n_draws, batch_size):
             batches.append(Batch(target, range(first_draw, min(first_draw + batch_size, n_draws))))
 
-    by_batch = run_tasks(_batch_maxima, batches, fit, null_targets, graph, label="Permuting")
+    by_batch = run_tasks(maxima_of_batch, batches, fit, null_targets, graph, label="Permuting")
     maxima = np.concatenate(by_batch, axis=1).reshape(N_NULLS, n_targets, n_draws, -1)
     maxima = maxima.transpose(1, 0, 3, 2)  # to targets, nulls, statistics, draws
     return NullMaxima(t=maxima[:, :, :1], tfce=maxima[:, :, 1:])
@@ -124,7 +148,7 @@ def _tfce_batch_size(n_features: int) -> int:
     return int(np.clip(in_whole_streams, DRAWS_PER_STREAM, MOST_DRAWS_PER_TFCE_BATCH))
 
 
-def _batch_maxima(batch: Batch, fit: Regression, null_targets: NullTargets, graph: Graph | None) -> np.ndarray:
+def batch_maxima(batch: Batch, fit: Regression, null_targets: NullTargets, graph: Graph | None) -> np.ndarray:
     """Make one pass over the matrix, and return (N_NULLS, n_draws, n_statistics).
 
     The statistics are the largest |t| and then, with a graph, the largest |TFCE| of each kind. z is r over its
@@ -166,11 +190,16 @@ def _batch_maxima(batch: Batch, fit: Regression, null_targets: NullTargets, grap
         if needs_whole_maps:
             t_maps[:, span] = np.copysign(_null_t(z, regressors), r)
 
-    statistics = _null_t(largest_z, regressors)[:, None]
+    return with_largest_tfce(_null_t(largest_z, regressors), t_maps, graph)
+
+
+def with_largest_tfce(largest: np.ndarray, maps: np.ndarray, graph: Graph | None) -> np.ndarray:
+    """Return (N_NULLS, n_draws, n_statistics): each null map's `largest` value and, with a graph, its largest TFCE."""
+    statistics = largest[:, None]
     if graph is not None:
-        largest_tfce = list(map_threads(partial(_largest_tfce, graph=graph), t_maps))
+        largest_tfce = list(map_threads(partial(_largest_tfce, graph=graph), maps))
         statistics = np.hstack([statistics, largest_tfce])
-    return statistics.reshape(N_NULLS, n_draws, -1)
+    return statistics.reshape(N_NULLS, -1, statistics.shape[1])
 
 
 def _null_t(z: np.ndarray, regressors: Regressors) -> np.ndarray:

@@ -34,6 +34,8 @@ class Regression:
         Those of `Studentised`, in float32.
     features : Features
         The matrix, ready for further passes.
+    row_variance : ndarray of shape (n_rows,)
+        How much each row's map varies once the covariates are removed, up to a factor.
     studentiser : Studentiser
         What gave `t_studentised`.
     """
@@ -41,7 +43,8 @@ class Regression:
     def __init__(self, matrix: BlockMatrix, regressors: Regressors) -> None:
         self.regressors = regressors
         self.features = Features(matrix, regressors.adjustment)
-        self.studentiser = Studentiser(regressors, _row_variance(matrix, regressors.adjustment))
+        self.row_variance = _row_variance(matrix, regressors.adjustment)
+        self.studentiser = Studentiser(regressors, regressors.targets, self.row_variance)
         shape = (regressors.n_targets, matrix.shape[1])
         self.r = np.empty(shape)
         self.beta = np.empty(shape)
@@ -64,7 +67,7 @@ class Regression:
         regressors = self.regressors
         with np.errstate(invalid="ignore"):
             residuals = Residuals(columns, regressors.adjustment)
-        is_finite = np.isfinite(residuals.mean)
+        is_finite = np.isfinite(residuals.raw_length)
         if not is_finite.all():
             raise DataError(
                 f"Column {span.start + np.argmin(is_finite)} of X holds missing or infinite values. "
@@ -113,24 +116,24 @@ def _standard_error_of_r(unit_residuals: np.ndarray, r: np.ndarray, regressors: 
         variance = np.empty_like(r)
         for index, target in enumerate(regressors.targets):
             family_sums = regressors.family_sums[index]
-            variance[index] = _robust_variance(unit_residuals, r[index], target, family_sums, residual_df)
+            variance[index] = _robust_variance(unit_residuals, r[index], target, family_sums, regressors)
     else:
         variance = (1 - r * r) / residual_df
     return np.sqrt(np.maximum(variance, LEAST_UNEXPLAINED / residual_df))
 
 
 def _robust_variance(
-    unit_residuals: np.ndarray, r: np.ndarray, target: np.ndarray, family_sums: sparse.csr_array, residual_df: int
+    unit_residuals: np.ndarray, r: np.ndarray, target: np.ndarray, family_sums: sparse.csr_array, regressors: Regressors
 ) -> np.ndarray:
     """Return the sandwich variance of one target's r, with the usual small-sample factor (CR1).
 
     A family's score is its sum of target times feature, less r times its share of the target's variance. The sum of
     the squared scores is expanded, so that they are never formed.
     """
-    n_families, n_rows = family_sums.shape
+    n_families = regressors.n_families
     products = family_sums @ unit_residuals
     shares = family_sums @ target
     squared_scores = np.einsum("ij,ij->j", products, products)
     squared_scores += r * (r * (shares @ shares) - 2 * (shares @ products))
-    small_sample_factor = n_families / (n_families - 1) * (n_rows - 1) / residual_df
+    small_sample_factor = n_families / (n_families - 1) * (regressors.n_observations - 1) / regressors.residual_df
     return squared_scores * small_sample_factor

@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from neuropvs.association.hypothesis import Hypothesis, target_name
 from neuropvs.association.residuals import Residuals
 from neuropvs.errors import DataError
-from neuropvs.evaluation.basis import CovariateModel, covariate_basis
-from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.folds import label_codes
 from neuropvs.evaluation.permutations import Exchangeability
-from neuropvs.evaluation.targets import check_varies_within_sites
 
 LEAST_UNEXPLAINED_SHARE = 1e-6  # of a row, by the covariates: keeps the weight of a row that they fit exactly finite
+LEAST_NEW = 1e-5  # of a contrast's length, beside the other contrasts of one F test
 # The effective number of families behind a target's variance: fewer than these are refused, and warned of.
 FEWEST_FAMILIES = 1.5
 FEW_FAMILIES = 10
@@ -25,60 +24,65 @@ class Regressors:
 
     Attributes
     ----------
+    hypothesis : Hypothesis
     adjustment : Adjustment
         What removes the covariates and sites, from targets and features alike.
     targets : ndarray of shape (n_targets, n_rows)
-        Free of the covariates, and of unit length.
+        Free of the covariates, and of unit length. In an F test they are its contrasts, made orthogonal.
     target_scale : ndarray of shape (n_targets,)
         The factor that took each target's residual to unit length.
+    to_contrasts : ndarray of shape (n_targets, n_targets)
+        In an F test, it turns the slopes on those orthogonal columns into slopes on the contrasts.
     row_weights : ndarray of shape (n_rows,)
         They undo the shrinking of a row's residuals by its leverage on the covariates.
     families : ndarray of shape (n_rows,)
         Each row's family, numbered from 0. Without families, each row is one.
+    n_families : int
+        How many of them count. Within people, someone who has a single row does not.
     has_families : bool
         Whether any family has more than one row.
-    family_sums : list of sparse arrays of shape (n_families, n_rows)
+    family_sums : list of sparse arrays with a row for each family
         For each target, the matrix that sums target times feature within each family. Empty without families.
     exchangeability : Exchangeability
         Which rows a permutation may swap.
+    n_observations : int
+        The number of rows or, within people, of differences between them.
     residual_df, df : int
-        The degrees of freedom of the ordinary t, and of the reported one.
+        The degrees of freedom of the ordinary t or F, and of the reported t.
     """
 
-    def __init__(
-        self,
-        y: ArrayLike,
-        n_rows: int,
-        *,
-        covariates: ArrayLike | None,
-        groups: ArrayLike | None,
-        sites: ArrayLike | None,
-        covariate_model: CovariateModel,
-    ) -> None:
-        target_columns = _target_columns(y, n_rows)
-        self.n_targets = target_columns.shape[1]
-
-        basis = covariate_basis(covariates, n_rows, sites, covariate_model, groups=groups)
-        self.adjustment = Adjustment(basis.matrix)
-        self.residual_df = self.adjustment.degrees_of_freedom - 1
+    def __init__(self, hypothesis: Hypothesis, *, groups: ArrayLike | None, sites: ArrayLike | None) -> None:
+        self.hypothesis = hypothesis
+        self.adjustment = hypothesis.adjustment
+        n_rows, self.n_targets = hypothesis.columns.shape
+        self.residual_df = self.adjustment.degrees_of_freedom - (self.n_targets if hypothesis.is_joint else 1)
         if self.residual_df < 1:
             raise DataError(
                 f"{n_rows} participants are too few for a target, an intercept and {self.adjustment.rank - 1} "
                 "covariate columns. Use fewer covariates, and check that none of them is an ID."
             )
-        unexplained_share = np.maximum(1 - self.adjustment.leverage, LEAST_UNEXPLAINED_SHARE)
-        self.row_weights = np.sqrt((1 - 1 / n_rows) / unexplained_share)
+        self.row_weights = _row_weights(hypothesis)
 
-        for index, column in enumerate(target_columns.T):
-            check_varies_within_sites(self.target_name(index), column, sites)
-        residuals = Residuals(target_columns, self.adjustment)
+        residuals = Residuals(hypothesis.columns, self.adjustment)
         self._check_something_is_left(residuals)
         self.target_scale = residuals.scale
         self.targets = np.ascontiguousarray(residuals.of_unit_length().T)
+        if hypothesis.is_joint:
+            self._make_contrasts_orthogonal()
 
-        self.exchangeability = Exchangeability(n_rows, groups, sites)
-        self.families = label_codes(groups, n_rows)
-        self.n_families = int(self.families.max()) + 1
+        people = hypothesis.participants
+        if people is None:
+            self.exchangeability = Exchangeability(n_rows, groups, sites)
+            self.families = label_codes(groups, n_rows)
+            self.n_families = int(self.families.max()) + 1
+            self.n_observations = n_rows
+        else:
+            # A person's residuals sum to 0. They still do when rows swap within people, and people swap whole.
+            self.exchangeability = Exchangeability(n_rows, people)
+            self.families = people if groups is None else _families_of_whole_people(groups, people)
+            has_several_rows = np.bincount(people)[people] > 1
+            self.n_families = len(np.unique(self.families[has_several_rows]))
+            self.n_observations = n_rows - len(np.unique(people))
         self.has_families = self.n_families < n_rows
         self.df = self.n_families - 1 if self.has_families else self.residual_df
         self.family_sums: list[sparse.csr_array] = []
@@ -88,8 +92,10 @@ class Regressors:
             self._check_enough_families()
 
     def target_name(self, index: int) -> str:
-        """Name a target, at the start of a message."""
-        return "The target" if self.n_targets == 1 else f"The target in column {index} of y"
+        """Name what is tested, at the start of a message."""
+        if self.hypothesis.contrasts:
+            return f"The contrast {self.hypothesis.contrasts[index]}"
+        return target_name(index, self.n_targets)
 
     def _check_something_is_left(self, residuals: Residuals) -> None:
         if not residuals.scale.all():
@@ -99,8 +105,21 @@ class Regressors:
                 "nothing is left to test. Remove the covariate that repeats it."
             )
 
+    def _make_contrasts_orthogonal(self) -> None:
+        orthonormal, triangle = np.linalg.qr(self.targets.T)
+        is_new = np.abs(np.diag(triangle)) > LEAST_NEW
+        if not is_new.all():
+            raise DataError(
+                f"{self.target_name(int(np.argmin(is_new)))} cannot be told from the other contrasts and the "
+                "covariates. Check for a class that is alone at its site, or that lacks a level of the moderator."
+            )
+        self.targets = np.ascontiguousarray(orthonormal.T)
+        self.to_contrasts = self.target_scale[:, None] * np.linalg.inv(triangle) / self.target_scale
+
     def _check_enough_families(self) -> None:
         """Robust errors collapse when a few families hold most of a target's variance."""
+        if self.hypothesis.is_joint and self.n_families <= self.n_targets:
+            raise DataError(f"{self.n_families} families are too few for an F test of {self.n_targets} contrasts.")
         for index, target in enumerate(self.targets):
             variance_shares = self.family_sums[index] @ target
             effective_families = 1 / np.sum(variance_shares**2)
@@ -117,16 +136,22 @@ class Regressors:
                 )
 
 
-def _target_columns(y: ArrayLike, n_rows: int) -> np.ndarray:
-    """Return y as a finite (n_rows, n_targets) array. float32 stays so, since its rounding is judged by its type."""
-    try:
-        values = np.asarray(y)
-        if values.dtype != np.float32:
-            values = values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"y must hold numbers only ({error}). Code a two-level target as 0 and 1.") from error
-    if values.ndim not in (1, 2) or len(values) != n_rows or values.size == 0:
-        raise DataError(f"y must have one row for each of the {n_rows} rows of X, but its shape is {values.shape}.")
-    if not np.isfinite(values).all():
-        raise DataError("y holds missing or infinite values. Drop those rows first.")
-    return values.reshape(n_rows, -1)
+def _row_weights(hypothesis: Hypothesis) -> np.ndarray:
+    """Leverage on an intercept is left out: the test's degrees of freedom allow for it."""
+    n_rows = len(hypothesis.columns)
+    people = hypothesis.participants
+    intercept_leverage: np.ndarray | float = 1 / n_rows
+    if hypothesis.is_one_sample:
+        intercept_leverage = 0.0
+    elif people is not None:
+        intercept_leverage = 1 / np.bincount(people)[people]
+    unexplained_share = np.maximum(1 - hypothesis.adjustment.leverage, LEAST_UNEXPLAINED_SHARE)
+    return np.sqrt((1 - intercept_leverage) / unexplained_share)
+
+
+def _families_of_whole_people(groups: ArrayLike, people: np.ndarray) -> np.ndarray:
+    families = label_codes(groups, len(people))
+    _, first_rows = np.unique(people, return_index=True)
+    if (families != families[first_rows[people]]).any():
+        raise DataError("All the rows of a participant must be in one of the groups, but some are in several.")
+    return families

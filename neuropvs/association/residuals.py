@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from neuropvs.association.hypothesis import KeepingMean
 from neuropvs.evaluation.covariates import Adjustment
 
 SMALLEST_RESIDUAL = 1e-6  # as a share of the centred length; nearly collinear covariates can leave this much
@@ -16,7 +17,7 @@ class Residuals:
     values : ndarray of shape (n_rows, n_columns)
         The residuals.
     mean : ndarray of shape (n_columns,)
-        Each column's mean as it came.
+        Each column's mean as it came, or 0 if the adjustment keeps it.
     raw_length, centred_length, length : ndarray of shape (n_columns,)
         Each column's Euclidean length as it came, less its mean, and as a residual.
     scale : ndarray of shape (n_columns,)
@@ -26,7 +27,8 @@ class Residuals:
     def __init__(self, columns: np.ndarray, adjustment: Adjustment) -> None:
         self.values = columns.astype(np.float64, order="C")
         # The adjustment removes means too. Centring first is for `centred_length`, by which rounding is judged.
-        self.mean = self.values.mean(axis=0)
+        keeps_mean = isinstance(adjustment, KeepingMean)
+        self.mean = np.zeros(columns.shape[1]) if keeps_mean else self.values.mean(axis=0)
         self.values -= self.mean
         self.centred_length = _column_lengths(self.values)
         self.raw_length = np.hypot(self.centred_length, np.sqrt(len(columns)) * self.mean)

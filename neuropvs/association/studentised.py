@@ -75,23 +75,32 @@ class Studentised(NamedTuple):
     permuted_variance: np.ndarray  # the mean over permutations; no permuted map's variance is taken to be smaller
 
 
+class Floors(NamedTuple):
+    """What the variance of r is never taken to be below. Each is (n_targets, n_features)."""
+
+    permuted: np.ndarray  # its mean over permutations
+    predicted_excess: np.ndarray  # how many times that the covariates predict
+
+
 class Studentiser:
     """Turns r into the studentised t. What the targets contribute to the variance of r is worked out once.
 
     Parameters
     ----------
     regressors : Regressors
-        The targets, covariates and families.
+        The covariates and families.
+    targets : ndarray of shape (n_targets, n_rows)
+        Free of the covariates.
     row_variance : ndarray of shape (n_rows,)
         How much each participant's map varies once the covariates are removed, up to a factor.
     """
 
-    def __init__(self, regressors: Regressors, row_variance: np.ndarray) -> None:
+    def __init__(self, regressors: Regressors, targets: np.ndarray, row_variance: np.ndarray) -> None:
         families = regressors.families
         membership = family_membership(families)
         self.n_families = regressors.n_families
         self.sandwich = Sandwich(families)
-        self._targets = regressors.targets * regressors.row_weights
+        self._targets = targets * regressors.row_weights
 
         # Over permutations, the sandwich's mean has a term in each row's squared feature, and one in the squared sum
         # of each family of several.
@@ -103,7 +112,7 @@ class Studentiser:
         self._square_weights = np.vstack([personal_part, _fitted_squares(self._targets, regressors), mean_square])
 
         # Undoing the pull adds r times this to each family's sum. The square of the total is expanded.
-        family_pull = (self._targets * _pull_on_covariate_fit(regressors, row_variance)) @ membership.T
+        family_pull = (self._targets * pull_on_covariate_fit(regressors, targets, row_variance)) @ membership.T
         self._pull_products = self._targets * family_pull[:, families]
         self._pull_squares = np.vecdot(family_pull, family_pull)[:, None]
 
@@ -111,17 +120,20 @@ class Studentiser:
         """Studentise `r`, the products of the targets with `features`, which are unit residuals in columns."""
         squares = features**2
         sandwich = self.sandwich(self._targets, features, squares)
-        from_rows, predicted, average = (self._square_weights @ squares).reshape(3, *r.shape)
-
-        from_families = self._family_weights @ (self._sum_relatives @ features) ** 2
-        permuted_variance = np.maximum(from_rows + from_families, LEAST_VARIANCE)
-        # A feature that varies most in people whose target also does, such as the old, has more than that.
-        predicted_excess = predicted / np.maximum(average, LEAST_VARIANCE)
+        permuted_variance, predicted_excess = self.floors(features, squares)
         variance = np.maximum(sandwich, permuted_variance * np.maximum(predicted_excess, 1))
 
         sandwich_without_pull = sandwich + 2 * r * (self._pull_products @ features) + r**2 * self._pull_squares
         z = r / np.sqrt(np.maximum(variance, sandwich_without_pull))
         return Studentised(t=as_t(z, self.n_families), variance=variance, permuted_variance=permuted_variance)
+
+    def floors(self, features: np.ndarray, squares: np.ndarray) -> Floors:
+        """For unit residuals in columns, and their squares."""
+        from_rows, predicted, average = np.split(self._square_weights @ squares, 3)
+        from_families = self._family_weights @ (self._sum_relatives @ features) ** 2
+        permuted_variance = np.maximum(from_rows + from_families, LEAST_VARIANCE)
+        # A feature that varies most in people whose target also does, such as the old, has more than that.
+        return Floors(permuted_variance, predicted / np.maximum(average, LEAST_VARIANCE))
 
 
 def _moments_under_permutation(targets: np.ndarray, regressors: Regressors) -> tuple[np.ndarray, np.ndarray]:
@@ -152,12 +164,17 @@ def _fitted_squares(targets: np.ndarray, regressors: Regressors) -> np.ndarray:
     return np.maximum(fitted, LEAST_FITTED_SHARE * squares.mean(axis=1, keepdims=True))
 
 
-def _pull_on_covariate_fit(regressors: Regressors, row_variance: np.ndarray) -> np.ndarray:
+def pull_on_covariate_fit(
+    regressors: Regressors, targets: np.ndarray, row_variance: np.ndarray, *, is_joint: bool = False
+) -> np.ndarray:
     """Return how far a feature's fit from the covariates moves at each row, for an r of 1, as (n_targets, n_rows).
 
     Where the more variable people share a target value, a chance r also moves that fit towards them. This shrinks
-    their residuals just when r is large.
+    their residuals just when r is large. With `is_joint`, the other targets' r are held at 0.
     """
-    covariance_with_r = regressors.targets * row_variance
-    variance_of_r = np.maximum(np.vecdot(covariance_with_r, regressors.targets), LEAST_VARIANCE)
-    return regressors.adjustment.fitted(covariance_with_r.T).T / variance_of_r[:, None]
+    covariance_with_r = targets * row_variance
+    fitted = regressors.adjustment.fitted(covariance_with_r.T).T
+    if is_joint:
+        return np.linalg.pinv(covariance_with_r @ targets.T, hermitian=True) @ fitted
+    variance_of_r = np.maximum(np.vecdot(covariance_with_r, targets), LEAST_VARIANCE)
+    return fitted / variance_of_r[:, None]

@@ -43,7 +43,10 @@ class PVSResult(PredictionResult):
 
 
 class AssociationResult(Result):
-    """A test at each element. Its maps include "beta", "tStudentised", "tSignificant" and the corrected p-values."""
+    """A test at each element. Its maps include "beta", "tStudentised", "tSignificant" and the corrected p-values.
+
+    An F test has "fStudentised", "fSignificant", and "beta1", "beta2"... for its contrasts.
+    """
 
     analysis = "association"
 
@@ -58,11 +61,12 @@ class AssociationResult(Result):
             method = "unadjusted" if column.endswith("_unadjusted") else "association"
             maps[method, _camel_case(column.removesuffix("_unadjusted"))] = values
         if maps and "clusters" in self.tables:
-            t = maps["association", "tStudentised"]
+            letter = "f" if ("association", "fStudentised") in maps else "t"
+            statistic = maps["association", f"{letter}Studentised"]
             # Regions have no neighbours, so each significant one is a cluster.
-            cluster = self.tables["clusters"].set_index("region")["cluster"].reindex(t.index, fill_value=0)
+            cluster = self.tables["clusters"].set_index("region")["cluster"].reindex(statistic.index, fill_value=0)
             maps["association", "cluster"] = cluster
-            maps["association", "tSignificant"] = t.where(cluster > 0, 0)
+            maps["association", f"{letter}Significant"] = statistic.where(cluster > 0, 0)
         return maps
 
 

@@ -34,6 +34,7 @@ class StatMap(NamedTuple):
     values: np.ndarray
     meaning: str
     blank: float = 0  # in volumes, for what was not analysed: a p of 0 would look like a finding
+    space: Space | None = None  # if it covers more elements than the result's other maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,8 @@ def _by_atlas_region(item: StatMap, space: Space, atlas: anatomy.Atlas) -> pd.Se
 def place_map(item: StatMap, space: Space, atlas: anatomy.Atlas | None) -> PlacedMap:
     """Lay a map out as it is written."""
     values = item.values
+    if item.space is not None:
+        space = item.space
     if atlas is not None:
         values = atlas.paint(_by_atlas_region(item, space, atlas).to_numpy()).values
         space = atlas.space

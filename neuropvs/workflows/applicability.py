@@ -14,6 +14,8 @@ ANALYSES_OF: dict[str, tuple[str, ...]] = {
     "pvs_methods": ("pvs",),
     "learning_curve": ("pvs",),
     "tfce": ("association",),
+    "moderator": ("association",),
+    "bootstrap": ("pvs",),
     "atlas": ("regions", "association", "validation"),
     **dict.fromkeys(("algorithms", "explain", "compare_map", "search", "protocol"), ("regions",)),
 }
@@ -59,8 +61,11 @@ def _participant_problems(options: Options) -> list[str]:
 
 def _group_problems(options: Options) -> list[str]:
     given = [*_design_options_given(options), *given_in(options.methods)]
-    if not options.design.target and ("analysis" in given or not options.methods.share):
-        return ["The group level needs --target COLUMN."]
+    if not options.design.target:
+        is_one_sample = options.analyses == ("association",)
+        is_reference = options.methods.share and "analysis" not in given
+        if not (is_one_sample or is_reference):
+            return ["The group level needs --target COLUMN."]
 
     also_needed = ""
     if options.has_model:

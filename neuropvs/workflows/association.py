@@ -1,8 +1,9 @@
 """--analysis association"""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,49 +12,34 @@ import pandas as pd
 from neuropvs import anatomy
 from neuropvs.association import Association, associate
 from neuropvs.brain import Space
-from neuropvs.cohort.sample import Sample
+from neuropvs.cohort.conditions import CONDITION
+from neuropvs.cohort.features import count_lesioned
+from neuropvs.cohort.sample import Matrix, Sample
 from neuropvs.errors import DataError, NeuropvsError, UsageError
+from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.covariates import Adjustment
-from neuropvs.evaluation.targets import Target
+from neuropvs.evaluation.targets import Target, check_is_one_number
 from neuropvs.formats.sidecars import JsonObject
 from neuropvs.results.edges import edge_table
 from neuropvs.results.maps import StatMap, StatMaps
+from neuropvs.workflows.association_maps import Maps, Tested, maps_of, statmaps, unadjusted_maps_of
+from neuropvs.workflows.association_question import Question, Variable
 from neuropvs.workflows.atlas_choice import AtlasChoice
 from neuropvs.workflows.atlases import atlas_of, atlas_titles, with_labels
 from neuropvs.workflows.by_view import Tables, features_of_views, maps_of_views, tables_of_views
 from neuropvs.workflows.clusters import Geometry, cluster_table
 from neuropvs.workflows.covariates import announce_covariates, covariate_facts
+from neuropvs.workflows.gaps import GapsAtZero
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.sharing import share_writers
-from neuropvs.workflows.study import Findings, Study, StudyView
+from neuropvs.workflows.study import NO_TARGET, Findings, Study, StudyView
 from neuropvs.workflows.targets import factor_problems, factor_tables
 
 log = logging.getLogger(__name__)
 
 VALUES_PER_PASS = 1 << 22
 SAME_AS_GLOBAL = 0.01  # of its SD: a table may hold the measure rounded
-Maps = dict[str, np.ndarray]
-
-
-class MapKind(NamedTuple):
-    label: str
-    meaning: str
-    is_p: bool = False
-
-
-MAPS = {
-    "beta": MapKind("beta", "The change in the map for one unit of the target, with the covariates held fixed."),
-    "se": MapKind("se", "The standard error of beta. It is cluster-robust when there are families or repeated visits."),
-    "t": MapKind("t", "Beta over its standard error, as other tools give it. The tests use tStudentised."),
-    "t_studentised": MapKind("tStudentised", "The t that is tested. It allows for unequal variances and for families."),
-    "p": MapKind("p", "The two-sided p of the studentised t, uncorrected.", True),
-    "p_fdr": MapKind("pFdr", "The p of the studentised t, adjusted by Benjamini and Hochberg's method.", True),
-    "p_bonferroni": MapKind("pBonferroni", "The p of the studentised t, adjusted by Bonferroni's method.", True),
-    "p_fwe": MapKind("pFwe", "The two-sided family-wise p, from the largest studentised t of each null map.", True),
-    "tfce": MapKind("tfce", "The threshold-free cluster enhancement of the studentised t, signed."),
-    "p_tfce": MapKind("pTfce", "The two-sided family-wise p, from the largest TFCE of each null map.", True),
-}
-UNADJUSTED_MAPS = ("beta", "t", "t_studentised")
+OVERLAP = "How many of the analysed masks have a lesion here, whether or not the element was tested."
 # The first of these that was computed decides what is significant.
 CORRECTIONS = {"p_tfce": "TFCE family-wise", "p_fwe": "family-wise", "p_fdr": "FDR"}
 
@@ -84,62 +70,189 @@ def check(options: Options, space: Space) -> None:
 
 
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
-    """Each view is tested among the people who have it, and is its own family of tests."""
-    by_view = [_tests_of_view(study, view, targets) for view in study.views.values()]
-    for target, *of_views in zip(targets, *by_view, strict=True):
+    """Each view is tested among the people who have it, and is its own family of tests. No target is a test too."""
+    if study.options.methods.share:
+        for shared_target in targets:
+            check_is_one_number(shared_target, "--share")
+    targets_or_none: Sequence[Target | None] = targets or [None]
+    by_view = [_tests_of_view(study, view, targets_or_none) for view in study.views.values()]
+    for target, *of_views in zip(targets_or_none, *by_view, strict=True):
         yield _findings(study, target, dict(zip(study.views, of_views, strict=True)))
 
 
-def _tests_of_view(study: Study, view: StudyView, targets: Sequence[Target]) -> Iterator[ViewTests]:
+def _tests_of_view(study: Study, view: StudyView, targets: Sequence[Target | None]) -> Iterator[ViewTests]:
     with study.source.views.naming(view.name):
-        yield from _tests_of_targets(study, view, targets)
+        tester = _ViewTester(study, view)
+        questions = [tester.question(target) for target in targets]
+        for batch in _batches(questions, max(1, VALUES_PER_PASS // view.cohort.space.size)):
+            yield from tester.tests(batch)
 
 
-def _tests_of_targets(study: Study, view: StudyView, targets: Sequence[Target]) -> Iterator[ViewTests]:
-    options = view.options
-    cohort = view.cohort
-    atlas = _naming_atlas(options.atlas_choice, cohort.space)
-    places = Places(Geometry.of(cohort.space), _region_names(cohort.space, atlas))
-    # A large lesion is in many places and does much harm, so without its volume every place seems to matter.
-    choice = options.design.global_measure
-    removes_global = choice == "remove" or (choice is None and view.sample.global_measure.is_volume)
-    design = study.design_with(global_measure=removes_global, view=view)
-    announce_covariates(
-        f"Association in {view.name}" if study.has_several_views else "Association", design, design.basis
-    )
+def _batches(questions: Sequence[Question], most: int) -> Iterator[list[Question]]:
+    """Plain t tests in a row share their passes over the matrix. Any other test has a model of its own."""
+    batch: list[Question] = []
+    for question in questions:
+        if batch and not (question.is_plain and batch[0].is_plain and len(batch) < most):
+            yield batch
+            batch = []
+        batch.append(question)
+    yield batch
 
-    everyone = np.arange(len(view.has_row))
-    batch_size = max(1, VALUES_PER_PASS // cohort.space.size)
-    for start in range(0, len(targets), batch_size):
-        batch = targets[start : start + batch_size]
-        y = np.column_stack([target.values(everyone) for target in batch])[view.has_row]
+
+class _ViewTester:
+    """What all the tests in one view share."""
+
+    def __init__(self, study: Study, view: StudyView) -> None:
+        self.study = study
+        self.view = view
+        space = view.cohort.space
+        self.atlas = _naming_atlas(view.options.atlas_choice, space)
+        self.places = Places(Geometry.of(space), _region_names(space, self.atlas))
+        self.has_lesions = view.sample.global_measure.is_volume
+        # A large lesion is in many places and does much harm, so without its volume every place seems to matter.
+        choice = view.options.design.global_measure
+        self.removes_global = choice == "remove" or (choice is None and self.has_lesions)
+        self.design = study.design_with(global_measure=self.removes_global, view=view)
+        self.title = f"Association in {view.name}" if study.has_several_views else "Association"
+        announce_covariates(self.title, self.design, self.design.basis)
+
+    def question(self, target: Target | None) -> Question:
+        if target is None:
+            self._check_mean_can_be_tested()
+            return Question(None)
+        variable = Variable.of_target(target, self.view.has_row)
+        if self.removes_global:
+            _check_is_not_global(self.view.sample, variable.name, variable.values)
+        name = self.view.options.methods.moderator
+        moderator = Variable.of_moderator(name, self.view.sample.table[name]) if name else None
+        return Question.of(variable, moderator, self.design, has_conditions=CONDITION in self.study.source.identity)
+
+    def _check_mean_can_be_tested(self) -> None:
+        if self.has_lesions:
+            raise UsageError(
+                "With no target, association tests each feature's mean against zero, and that of masks is above zero "
+                "wherever anyone has a lesion. Add --target COLUMN."
+            )
+        if self.removes_global:
+            raise UsageError(
+                "--global-measure remove needs --target: as a covariate it would leave each feature's mean as it is, "
+                "and take away the variance against which that is judged."
+            )
+
+    def _matrix(self, question: Question) -> Matrix | BlockMatrix:
+        cohort = self.view.cohort
+        has_gaps = cohort.checks["coverage"].to_numpy() < 1
+        if question.target is None and has_gaps.any():
+            return GapsAtZero(as_blocks(cohort.data), has_gaps)
+        return cohort.data
+
+    def tests(self, batch: Sequence[Question]) -> Iterator[ViewTests]:
+        first = batch[0]
+        options = self.view.options
+        geometry = self.places.geometry
+        matrix = self._matrix(first)
+        y = first.y
+        if first.is_plain:
+            y = np.column_stack([np.asarray(question.y) for question in batch])
         unadjusted = None
-        if removes_global:
-            for target, values in zip(batch, y.T, strict=True):
-                _check_is_not_global(view.sample, target.name, values)
-            unadjusted = associate(cohort.data, y, **study.design_with(global_measure=False, view=view).keywords)
+        if self.removes_global:
+            without_global = self.study.design_with(global_measure=False, view=self.view)
+            unadjusted = associate(matrix, y, **without_global.keywords, **first.keywords)
         association = associate(
-            cohort.data,
+            matrix,
             y,
             permutations=options.methods.association_permutations,
             tfce=options.methods.tfce,
-            adjacency=places.geometry.adjacency,
-            sizes=places.geometry.sizes,
-            on_surface=places.geometry.on_surface,
+            adjacency=geometry.adjacency,
+            sizes=geometry.sizes,
+            on_surface=geometry.on_surface,
             seed=options.design.seed,
-            **design.keywords,
+            **self.design.keywords,
+            **first.keywords,
         )
-        facts = {
+        for number, question in enumerate(batch):
+            tested = Tested(question, question.title(association.test))
+            log.info("%s: %s. %s", self.title, tested.title, question.direction)
+            row = number if first.is_plain else None
+            unadjusted_maps = {} if unadjusted is None else unadjusted_maps_of(unadjusted, row)
+            yield self._view_tests(tested, maps_of(association, row), unadjusted_maps, self._facts(tested, association))
+
+    def _facts(self, tested: Tested, association: Association) -> JsonObject:
+        question = tested.question
+        return {
+            "test": association.test,
+            "test_title": tested.title,
+            "direction": question.direction,
+            "contrasts": question.contrasts,
             "robust": association.robust,
             "df": association.df,
-            "permutations": options.methods.association_permutations,
-            "atlases": atlas_titles(cohort.space, atlas),
-            **covariate_facts(design, design.basis),
+            "permutations": self.view.options.methods.association_permutations,
+            "atlases": atlas_titles(self.view.cohort.space, self.atlas),
+            **covariate_facts(self.design, self.design.basis),
         }
-        for number in range(len(batch)):
-            maps = _maps_of(association, MAPS, number)
-            unadjusted_maps = {} if unadjusted is None else _maps_of(unadjusted, UNADJUSTED_MAPS, number)
-            yield _view_tests(view, maps, unadjusted_maps, places=places, facts=facts)
+
+    @cached_property
+    def _overlap(self) -> StatMap:
+        """Maps get it everywhere. A table has room only for the regions that were tested."""
+        sample = self.view.sample
+        counts = count_lesioned(sample.entries, sample.space)
+        if sample.space.has_geometry:
+            return StatMap("association", "overlap", counts, OVERLAP, space=sample.space)
+        return StatMap("association", "overlap", sample.space.expand(counts)[self.view.cohort.space.positions], OVERLAP)
+
+    def _view_tests(self, tested: Tested, maps: Maps, unadjusted: Maps, facts: JsonObject) -> ViewTests:
+        space = self.view.cohort.space
+        p_name = next(name for name in CORRECTIONS if name in maps)
+        correction = CORRECTIONS[p_name]
+        letter = tested.letter
+        statistic = maps[f"{letter}_studentised"]
+        clusters, labels = cluster_table(
+            tested,
+            maps,
+            p_name=p_name,
+            correction=correction,
+            space=space,
+            geometry=self.places.geometry,
+            region_names=self.places.region_names,
+        )
+
+        items = statmaps("association", maps, tested)
+        items += statmaps(
+            "unadjusted", unadjusted, tested, f"Here {self.view.sample.global_measure.name} is not removed."
+        )
+        where_significant = f"The studentised {tested.symbol} where the {correction} p is below 0.05, and 0 elsewhere."
+        items += [
+            StatMap(
+                "association", f"{letter}Significant", statistic * (labels > 0), f"{where_significant} {tested.remark}"
+            ),
+            StatMap("association", "cluster", labels, "Each element's cluster in clusters.tsv, and 0 outside them."),
+        ]
+        columns = maps | {f"{name}_unadjusted": values for name, values in unadjusted.items()}
+        if self.has_lesions:
+            items.append(self._overlap)
+            if not space.has_geometry:
+                columns["overlap"] = self._overlap.values
+
+        tables = {"clusters": with_labels(clusters)}
+        if space.is_regional:
+            tables["statistics"] = with_labels(pd.DataFrame({"region": self.places.region_names, **columns}))
+        if space.is_connectivity:
+            tables["edges"] = edge_table(space, columns, strongest_by=f"{letter}_studentised")
+
+        n_significant = int(np.count_nonzero(labels))
+        finding = _finding(n_significant, len(clusters), space, correction)
+        if not tested.question.is_plain:
+            finding = f"{finding.removesuffix('.')} in the {tested.title}."
+        summary = {
+            **facts,
+            "has_overlap": self.has_lesions,
+            "n_features": space.size,
+            "n_significant": n_significant,
+            "n_clusters": len(clusters),
+            "correction": correction,
+            "finding": finding,
+        }
+        return ViewTests(StatMaps(items, space), tables, summary)
 
 
 def _naming_atlas(choice: AtlasChoice, space: Space) -> anatomy.Atlas | None:
@@ -165,20 +278,6 @@ def _check_is_not_global(sample: Sample, name: str, y: np.ndarray) -> None:
         )
 
 
-def _maps_of(association: Association, names: Iterable[str], target_number: int) -> Maps:
-    """Those of these maps that were computed."""
-    by_target = {name: getattr(association, name) for name in names}
-    return {name: maps[target_number] for name, maps in by_target.items() if maps is not None}
-
-
-def _statmap(method: str, name: str, values: np.ndarray, remark: str = "") -> StatMap:
-    kind = MAPS[name]
-    meaning = f"{kind.meaning} {remark}".strip()
-    if kind.is_p:
-        return StatMap(method, kind.label, values.clip(np.finfo(np.float32).tiny), meaning, blank=1)
-    return StatMap(method, kind.label, values, meaning)
-
-
 def _finding(n_significant: int, n_clusters: int, space: Space, correction: str) -> str:
     """The result in a line, for the terminal."""
     subject = "no feature has"
@@ -187,44 +286,6 @@ def _finding(n_significant: int, n_clusters: int, space: Space, correction: str)
         verb = "have" if n_significant > 1 else "has"
         subject = f"{n_significant:,} of {space.size:,} features{clusters} {verb}"
     return f"{subject} {correction} p < 0.05."
-
-
-def _view_tests(view: StudyView, maps: Maps, unadjusted: Maps, *, places: Places, facts: JsonObject) -> ViewTests:
-    cohort = view.cohort
-    space = cohort.space
-    p_name = next(name for name in CORRECTIONS if name in maps)
-    correction = CORRECTIONS[p_name]
-    t = maps["t_studentised"]
-    clusters, labels = cluster_table(
-        t, maps[p_name], correction=correction, space=space, geometry=places.geometry, region_names=places.region_names
-    )
-
-    items = [_statmap("association", name, values) for name, values in maps.items()]
-    remark = f"Here {view.sample.global_measure.name} is not removed."
-    items += [_statmap("unadjusted", name, values, remark) for name, values in unadjusted.items()]
-    where_significant = f"The studentised t where the {correction} p is below 0.05, and 0 elsewhere."
-    items.append(StatMap("association", "tSignificant", t * (labels > 0), where_significant))
-    items.append(
-        StatMap("association", "cluster", labels, "Each element's cluster in clusters.tsv, and 0 outside them.")
-    )
-
-    tables = {"clusters": with_labels(clusters)}
-    columns = maps | {f"{name}_unadjusted": values for name, values in unadjusted.items()}
-    if space.is_regional:
-        tables["statistics"] = with_labels(pd.DataFrame({"region": places.region_names, **columns}))
-    if space.is_connectivity:
-        tables["edges"] = edge_table(space, columns, strongest_by="t_studentised")
-
-    n_significant = int(np.count_nonzero(labels))
-    summary = {
-        **facts,
-        "n_features": space.size,
-        "n_significant": n_significant,
-        "n_clusters": len(clusters),
-        "correction": correction,
-        "finding": _finding(n_significant, len(clusters), space, correction),
-    }
-    return ViewTests(StatMaps(items, space), tables, summary)
 
 
 def _facts_of_several_views(facts_of: Mapping[str, JsonObject]) -> JsonObject:
@@ -236,12 +297,16 @@ def _facts_of_several_views(facts_of: Mapping[str, JsonObject]) -> JsonObject:
     }
 
 
-def _findings(study: Study, target: Target, tests_of: Mapping[str, ViewTests]) -> Findings:
+def _findings(study: Study, target: Target | None, tests_of: Mapping[str, ViewTests]) -> Findings:
     facts_of = {name: tests.facts for name, tests in tests_of.items()}
-    summary = {**factor_problems(target), "levels": target.levels, **features_of_views(facts_of)}
+    summary: JsonObject = {"levels": None}
+    tables = {}
+    if target is not None:
+        summary = {**factor_problems(target), "levels": target.levels}
+        tables = factor_tables(target, np.arange(len(study.people.table)))
+    summary |= features_of_views(facts_of)
     if study.has_several_views:
         summary |= _facts_of_several_views(facts_of)
-    tables = factor_tables(target, np.arange(len(study.people.table)))
     tables |= tables_of_views({name: tests.tables for name, tests in tests_of.items()})
     writers = []
     if study.options.methods.share:
@@ -249,7 +314,7 @@ def _findings(study: Study, target: Target, tests_of: Mapping[str, ViewTests]) -
             study.cohort, target, design=study.design, reference=study.reference, preprocessing=study.preprocessing
         )
     return Findings(
-        target=target.name,
+        target=NO_TARGET if target is None else target.name,
         summary=summary,
         tables=tables,
         checks=study.checks({name: view.cohort.checks for name, view in study.views.items()}),

@@ -12,6 +12,7 @@ from neuropvs.association import SharedNodes, find_clusters
 from neuropvs.brain import Edges, Regions, Space
 from neuropvs.errors import UsageError
 from neuropvs.evaluation.significance import ALPHA
+from neuropvs.workflows.association_maps import Maps, Tested
 
 log = logging.getLogger(__name__)
 
@@ -62,16 +63,25 @@ def _places_in_files(space: Space, elements: np.ndarray) -> tuple[list[str | Non
 
 
 def cluster_table(
-    t: np.ndarray, p: np.ndarray, *, correction: str, space: Space, geometry: Geometry, region_names: np.ndarray
+    tested: Tested,
+    maps: Maps,
+    *,
+    p_name: str,
+    correction: str,
+    space: Space,
+    geometry: Geometry,
+    region_names: np.ndarray,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The clusters in which the corrected p is below 0.05, and each element's cluster, or 0."""
-    table, labels = find_clusters(t, p < ALPHA, geometry.adjacency, geometry.sizes)
+    p = maps[p_name]
+    statistic = maps[f"{tested.letter}_studentised"]
+    table, labels = find_clusters(statistic, p < ALPHA, geometry.adjacency, geometry.sizes)
     peaks = table.pop("peak_index").to_numpy(dtype=int)
     unit = "elements" if geometry.on_surface is None else np.where(geometry.on_surface[peaks], "mm2", "mm3")
     table.insert(list(table).index("extent") + 1, "extent_unit", unit)
     x, y, z = geometry.coordinates[peaks].T.round(1)
     structures, peak_elements = _places_in_files(space, peaks)
-    table = table.rename(columns={"peak_value": "peak_t"}).assign(
+    table = table.rename(columns={"peak_value": f"peak_{tested.letter}"}).assign(
         peak_p=p[peaks],
         correction=correction,
         x=x,
@@ -83,7 +93,8 @@ def cluster_table(
     )
     if space.is_connectivity:
         table = _with_nodes(table, labels, peaks, space)
-    return table, labels
+    peak_betas = np.array([maps[name][peaks] for name in tested.beta_names])
+    return table.assign(test=tested.title, favours=tested.question.favoured(peak_betas)), labels
 
 
 def _with_nodes(table: pd.DataFrame, labels: np.ndarray, peaks: np.ndarray, space: Space) -> pd.DataFrame:

@@ -101,7 +101,15 @@ def _open_inputs(options: Options) -> Inputs:
     if model:
         options = with_models_covariates(options, model, views)
     outcomes = targets.columns(*targets.names)
-    source = Source(options.input, options.selection, options.columns, outcomes, views, supplied=options.supplied, moderator=options.methods.moderator)
+    source = Source(
+        options.input,
+        options.selection,
+        options.columns,
+        outcomes,
+        views,
+        supplied=options.supplied,
+        moderator=options.methods.moderator,
+    )
     if options.design.cv == "site" and not source.site:
         raise UsageError("--cv site needs sites. Name their column with --site COLUMN.")
     batches = _targets_by_rows(source, targets) or [[NO_TARGET]]

@@ -27,6 +27,8 @@ else:
 Analysis = Literal["pvs", "association", "regions"]
 Explainer = Literal["importance", "selection", "ale", "interactions", "none"]
 ASSOCIATION_PERMUTATIONS = 1000
+FEWEST_RESAMPLES = 20
+MOST_RESAMPLES = 10_000
 MOST_FOLDS = 200
 MOST_REPEATS = 100
 MOST_JOBS = 4096
@@ -65,6 +67,10 @@ class Methods:
     """For every test. By default 1,000 for association, and 999 for prediction unless its result is plain."""
     tfce: bool = False
     """Also test with threshold-free cluster enhancement."""
+    moderator: str | None = None
+    """Association tests the target's interaction with this column."""
+    bootstrap: int | None = None
+    """Refit the scores to this many resamples of the families, for z and FDR maps of the pattern and the weights."""
     algorithms: tuple[Algorithm, ...] = ()
     """The regional models to compare. By default, all nine."""
     explain: tuple[Explainer, ...] = ()
@@ -168,6 +174,18 @@ class Options:
             f"--permutations must be from 0 to {MOST_PERMUTATIONS:,}.": 0 <= permutations <= MOST_PERMUTATIONS,
             "--region-names needs --region-table.": has_region_table or not self.selection.region_names,
             "--tfce needs permutations.": not methods.tfce or permutations > 0,
+            f"--bootstrap must be from {FEWEST_RESAMPLES} to {MOST_RESAMPLES:,}.": methods.bootstrap is None
+            or FEWEST_RESAMPLES <= methods.bootstrap <= MOST_RESAMPLES,
+            "--bootstrap needs the test for signal, so it cannot go with --permutations 0.": (
+                methods.bootstrap is None or methods.permutations != 0
+            ),
+            "--moderator needs --target.": not methods.moderator or bool(design.target),
+            "--moderator cannot be a target too.": (
+                (methods.moderator or "").casefold() not in map(str.casefold, design.target)
+            ),
+            "--share writes the target's own effect, so it cannot go with --moderator.": (
+                not methods.share or not methods.moderator
+            ),
             "--smooth must be from 0 to 100 mm.": all(0 <= (each.smooth or 0) <= 100 for each in selections),
             f"--n-jobs must be from 1 to {MOST_JOBS:,}.": running.n_jobs is None or 1 <= running.n_jobs <= MOST_JOBS,
             "--memory-gb must be above 0.": running.memory_gb is None or running.memory_gb > 0,

@@ -176,6 +176,9 @@ def assert_same(first, second, row=...):
         ours, theirs = getattr(first, field.name), getattr(second, field.name)
         if field.name == "null_max_tfce":
             ours, theirs = ours["volume"], theirs["volume"]
+        if field.name in ("test", "contrasts") or theirs is None:
+            assert ours == theirs
+            continue
         shared = field.name in ("tested", "robust", "df", "n")
         np.testing.assert_allclose(ours if shared else ours[row], theirs, rtol=1e-5, strict=True, err_msg=field.name)
 

@@ -58,6 +58,8 @@ OPTIONS = {
     "pvs_methods": (["pvsB"], []),
     "permutations": (["6"], []),
     "tfce": ([], ASSOCIATION),
+    "moderator": (["age"], ASSOCIATION),
+    "bootstrap": (["20"], []),
     "algorithms": (["univariateFdr"], REGIONS),
     "explain": (["none"], REGIONS),
     "atlas": (["desikan"], REGIONS),
