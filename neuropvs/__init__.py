@@ -20,6 +20,7 @@ _HOMES = {
     "load_result": "results",
     "load_results": "results",
     "PVS": "pvs.estimator",
+    "PVSClassifier": "pvs.classifier",
     "cross_validate_pvs": "pvs.cross_validation",
     "associate": "association",
     "ElasticNet": "algorithms.elastic_net",

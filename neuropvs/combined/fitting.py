@@ -88,7 +88,7 @@ class Combiner:
         combinations = [model.combination(every_score) for model in models]
 
         predictions = np.array([combination.predictions for combination in combinations])
-        inner_scores = np.array([combination.inner_scores for combination in combinations])
+        inner_scores = np.array([combination.inner_predictions for combination in combinations])
         is_judged = np.array([adjustment.in_train for adjustment in self._judged])
         final = None
         if self._folds.ends_with_final:

@@ -17,6 +17,7 @@ class Combination(NamedTuple):
     predictions: np.ndarray  # what the brain adds to the fold's covariate fit
     inner_scores: np.ndarray  # stacked but not linked, in the judged rows
     link: Link
+    inner_predictions: np.ndarray  # those scores on the scale of the predictions
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,5 +67,7 @@ class FoldModel:
         shares = self.stack.shares_by_row(self.has_score & is_used)
         inner_scores = np.vecdot(self.inner_scores, shares)
         link = Link.fit(inner_scores, self.target, self.judged, self._count_families(self.judged.in_train))
-        predictions = link(np.vecdot(self.scores, shares)) - self.judged.fitted(link.bend(inner_scores))
-        return Combination(predictions, inner_scores, link)
+        linked_inner_scores = link(inner_scores)
+        fitted_bend = self.judged.fitted(linked_inner_scores - inner_scores)
+        predictions = link(np.vecdot(self.scores, shares)) - fitted_bend
+        return Combination(predictions, inner_scores, link, linked_inner_scores - fitted_bend)

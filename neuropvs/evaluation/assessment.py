@@ -1,6 +1,6 @@
 """Tables of each method's performance, and of the paired differences between methods."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -40,12 +40,26 @@ class Assessment:
     metrics: Mapping[str, Metrics]
     noise: TrainingNoise | None = None
 
+    @classmethod
+    def mean_of(cls, by_class: Sequence["Assessment"]) -> "Assessment":
+        """Each metric's mean over the classes, draw by draw."""
+        first = by_class[0]
+        metrics: dict[str, Metrics] = {method: {} for method in first.metrics}
+        for method, of_method in first.metrics.items():
+            for metric in of_method:
+                metrics[method][metric] = np.mean([each.metrics[method][metric] for each in by_class], axis=0)
+        noises = [each.noise for each in by_class if each.noise is not None]
+        return cls(first.outcome, metrics, TrainingNoise.joined(noises) if noises else None)
+
+    @property
+    def n_draws(self) -> int:
+        return len(next(iter(self.metrics.values()))["r"]) - 1
+
     @property
     def description(self) -> str:
         """How the intervals are made, in words for a paper."""
-        n_draws = len(next(iter(self.metrics.values()))["r"]) - 1
         units = "participants" if self.outcome.n_families == len(self.outcome.observed) else "families"
-        resamples = f"Intervals come from {n_draws:,} bootstrap resamples of {units}"
+        resamples = f"Intervals come from {self.n_draws:,} bootstrap resamples of {units}"
         if self.noise is None:
             return f"{resamples}."
         return (

@@ -3,7 +3,7 @@
 All three are held-out predictions of the raw target in the same folds, so they are on one scale.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ import pandas as pd
 from neuropvs.evaluation.assessment import Assessment, assess
 from neuropvs.evaluation.basis import covariate_basis
 from neuropvs.evaluation.bootstrap import Predictions
+from neuropvs.evaluation.class_tables import columns_by_class
 from neuropvs.evaluation.covariates import DesignMatrix
 from neuropvs.evaluation.fold_set import FoldSet
 from neuropvs.evaluation.held_out import HeldOut
@@ -30,6 +31,17 @@ class Baselines:
 
     table: pd.DataFrame
     predictions: pd.DataFrame
+    assessment: Assessment | None = None
+
+    @classmethod
+    def mean_of(cls, by_class: Mapping[str, "Baselines"]) -> "Baselines":
+        """From those of each class against the rest."""
+        assessments = [each.assessment for each in by_class.values() if each.assessment is not None]
+        if not assessments:
+            return cls.missing()
+        assessment = Assessment.mean_of(assessments)
+        predictions = columns_by_class({level: each.predictions for level, each in by_class.items()})
+        return cls(_table(assessment), predictions, assessment)
 
     @classmethod
     def missing(cls) -> "Baselines":
@@ -102,7 +114,7 @@ def baselines(folds: BaselineFolds, scoring: Scoring, values: Sequence[np.ndarra
         fits = [repeat.fitted(y) for repeat, y in zip(repeats, values, strict=True)]
         predicted[model] = scoring.pooled(fits)
         ranked[model] = predicted[model]
-        if scoring.target.kind == "binary":
+        if scoring.target.levels:
             ranked[model] = scoring.pooled([_for_ranking(*pair) for pair in zip(folds.repeats, fits, strict=True)])
         first_fits[model] = fits[0]
 
@@ -121,4 +133,4 @@ def baselines(folds: BaselineFolds, scoring: Scoring, values: Sequence[np.ndarra
     noise = TrainingNoise.of(folds.repeats[0], values[0], first_fits) if splits.is_cross_validated else None
     assessment = assess(scoring.outcome_of(scoring.raw, scoring.raw), methods, noise=noise, seed=splits.seed)
     predictions = pd.DataFrame({"raw": scoring.raw, **predicted, "scored": scoring.is_scored}, splits.held_out)
-    return Baselines(_table(assessment), predictions)
+    return Baselines(_table(assessment), predictions, assessment)

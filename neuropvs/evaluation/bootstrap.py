@@ -1,7 +1,7 @@
 """The metrics of fixed predictions, in the sample and in draws of whole families from it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Outcome:
     observed : for R² and the errors
     ranked : for r
     families : codes from 0
-    labels : 0 or 1, for AUC, when the target has two values
+    labels : the codes of two or of ordered classes, for AUC
     sites : AUC counts only pairs from one site
     """
 
@@ -60,6 +60,16 @@ def _family_counts(n_families: int, n_draws: int, rng: np.random.Generator) -> n
     return np.array([np.bincount(draw, minlength=n_families) for draw in picks], dtype=float)
 
 
+def family_draws(families: np.ndarray, n_draws: int, seed: int) -> Iterator[np.ndarray]:
+    """Batches of `_family_counts`, of which the first is the sample itself."""
+    n_families = int(families.max()) + 1
+    rng = np.random.default_rng(seed)
+    batch_size = max(1, COUNTS_PER_BATCH // len(families))
+    yield np.ones((1, n_families))
+    for start in range(0, n_draws, batch_size):
+        yield _family_counts(n_families, min(batch_size, n_draws - start), rng)
+
+
 def _by_model(outcome: Outcome, models: Predictions, n_draws: int, seed: int) -> Metrics:
     """Each metric with the shape (1 + n_draws, n_models)."""
     summands = metric_summands(outcome.observed, models.values, outcome.ranked, models.scores)
@@ -75,20 +85,15 @@ def _by_model(outcome: Outcome, models: Predictions, n_draws: int, seed: int) ->
             metrics["auc"] = np.column_stack(areas)
         return metrics
 
-    rng = np.random.default_rng(seed)
-    batch_size = max(1, COUNTS_PER_BATCH // len(outcome.families))
-    batches = [measure(np.ones((1, outcome.n_families)))]
-    for start in range(0, n_draws, batch_size):
-        counts = _family_counts(outcome.n_families, min(batch_size, n_draws - start), rng)
-        batches.append(measure(counts))
+    batches = [measure(counts) for counts in family_draws(outcome.families, n_draws, seed)]
     return {metric: np.vstack([batch[metric] for batch in batches]) for metric in batches[0]}
 
 
 def _rarer_class(labels: np.ndarray, sites: np.ndarray | None) -> int:
-    """The size of the smaller class, at the sites that have both."""
+    """The size of the smaller class, or of all but the largest, at the sites that have more than one."""
     is_compared = np.abs(centre_within(labels, sites)) > 1e-9
-    n_cases = labels[is_compared].sum()
-    return int(min(n_cases, is_compared.sum() - n_cases))
+    sizes = np.bincount(labels[is_compared].round().astype(int), minlength=1)
+    return int(sizes.sum() - sizes.max())
 
 
 def _blank_unreliable_draws(metrics: Metrics, outcome: Outcome) -> None:

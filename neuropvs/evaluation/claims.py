@@ -73,14 +73,17 @@ def cross_validated_claims(
     beyond_doubt: Sequence[str],
     permutations: int | None,
 ) -> Claims:
-    """Test the methods in `stand_ins`. Those in `beyond_doubt` need no test."""
+    """Test the methods in `stand_ins`. Those in `beyond_doubt` need no test.
+
+    `final_values` has the shape (n_scores, n_rows), with a score for each class of a multiclass target.
+    """
     p_values = dict.fromkeys(beyond_doubt, BEYOND_DOUBT)
     sentences = [CLEAR_SIGNAL]
     if beyond_doubt:
         sentences.append("An r over six standard errors was given p < 0.001 without permuting.")
     if stand_ins:
         splits = scoring.splits
-        residuals = splits.design.cohort_fit.residual(final_values)
+        residuals = splits.design.cohort_fit.residual(final_values.T).T
         tested = stand_in_p_values(
             stand_ins, residuals, splits.design.exchangeability, count=permutations, seed=splits.seed
         )
@@ -92,6 +95,8 @@ def cross_validated_claims(
             f"{_restriction(scoring)}. In place of the full fit, the test used cheaper models that were fixed "
             f"beforehand, and combined their p-values by the harmonic mean: {'; and '.join(models)}."
         )
+        if len(final_values) > 1:
+            sentences.append("That mean also ran over the classes, each against the rest in the same permutations.")
     return Claims(p_values, " ".join(sentences))
 
 
@@ -102,19 +107,27 @@ def _free_of_covariates(scores: np.ndarray, adjustment: Adjustment) -> np.ndarra
     return residuals * varies[:, None]
 
 
-def fixed_model_claims(scoring: Scoring, methods: Mapping[str, Predictions], permutations: int | None) -> Claims:
-    """Test every method that has a model, when the scored people trained none."""
+def fixed_model_claims(
+    scorings: Sequence[Scoring], predictions: Sequence[Mapping[str, Predictions]], permutations: int | None
+) -> Claims:
+    """Test every method that has a model, when the scored people trained none.
+
+    Both lists have one item, or one for each class of a multiclass target. Of a method whose number of models differs
+    between the classes, the strongest are tested.
+    """
+    scoring = scorings[0]
     adjustment = scoring.refit
-    scores = {
-        method: _free_of_covariates(predictions.scores, adjustment)
-        for method, predictions in methods.items()
-        if len(predictions.scores)
-    }
+    scores = {}
+    for method in predictions[0]:
+        by_class = [methods[method].scores for methods in predictions]
+        n_models = min(map(len, by_class))
+        if n_models:
+            scores[method] = np.array([_free_of_covariates(models[:n_models], adjustment) for models in by_class])
     if permutations == 0 or not scores:
         return Claims({}, CLEAR_SIGNAL)
     splits = scoring.splits
     exchangeability = splits.design.subset(splits.held_out).exchangeability
-    target = adjustment.residual(scoring.ranked)
+    target = np.array([adjustment.residual(each.ranked) for each in scorings])
     p_values = fixed_model_p_values(target, scores, adjustment, exchangeability, count=permutations, seed=splits.seed)
     rival = "the largest studentised r of any method" if len(scores) > 1 else "its studentised value"
     test = (

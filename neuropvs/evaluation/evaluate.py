@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from numbers import Integral
 from typing import Generic
 
@@ -15,14 +16,17 @@ from neuropvs.evaluation.assessment import BOOTSTRAP_DRAWS, Assessment, assess
 from neuropvs.evaluation.baselines import BaselineFolds, Baselines, baselines
 from neuropvs.evaluation.bootstrap import Predictions
 from neuropvs.evaluation.claims import Claims, cross_validated_claims, fixed_model_claims, is_beyond_doubt
+from neuropvs.evaluation.class_tables import columns_by_class
+from neuropvs.evaluation.classification import BASELINE_COLUMNS, Classification, Classifier, metrics_by_model
 from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.held_out import HeldOut, fold_values, hold_out
 from neuropvs.evaluation.intervals import TrainingNoise
 from neuropvs.evaluation.learner import Final, Learner
+from neuropvs.evaluation.probabilities import MOST_LINKED_REPEATS, Probabilities
 from neuropvs.evaluation.scoring import Scoring
 from neuropvs.evaluation.splits import Splits, cross_validation
 from neuropvs.evaluation.targets import Target, check_residual, check_varies_within_sites
-from neuropvs.evaluation.views import subset_label, views_table
+from neuropvs.evaluation.views import mean_of_views_tables, subset_label, views_table
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +64,11 @@ class Evaluation(Generic[Final]):
         The bootstrap's draws.
     test, intervals : str
         How signal was tested and the intervals made, in words for a paper.
+    classification : Classification or None
+        The probabilities of a target that has classes.
+    per_class : tuple of Evaluation
+        For a multiclass target, those of each class against the rest, with no test. They hold the final fits and the
+        held-out scores, and this one holds their mean metrics.
     """
 
     target: Target
@@ -78,10 +87,29 @@ class Evaluation(Generic[Final]):
     assessment: Assessment
     test: str
     intervals: str
+    classification: Classification | None = None
+    per_class: "tuple[Evaluation[Final], ...]" = ()
+
+    @property
+    def by_score(self) -> "tuple[Evaluation[Final], ...]":
+        """The evaluations that have final fits: this one or, for a multiclass target, each class's."""
+        return self.per_class or (self,)
 
     def __repr__(self) -> str:
         row = self.performance.set_index("method").loc[self.headline]
         return f"<Evaluation of {self.target.name!r}: {self.headline} has r = {row['r']:.3f}, R² = {row['r2']:.3f}>"
+
+
+@dataclass(frozen=True, eq=False)
+class _Measured(Generic[Final]):
+    """An evaluation that has no test yet, with the `further` columns of its performance, and what it came from."""
+
+    evaluation: Evaluation[Final]
+    further: pd.DataFrame
+    simpler: Baselines
+    scoring: Scoring
+    final_values: np.ndarray
+    held_out: Mapping[str, HeldOut[Final]]
 
 
 def evaluate(
@@ -93,6 +121,7 @@ def evaluate(
     tested: Sequence[str],
     permutations: int | None = None,
     n_draws: int = BOOTSTRAP_DRAWS,
+    given_probabilities: Probabilities | None = None,
 ) -> Iterator[Evaluation[Final]]:
     """Yield each target's evaluation, with every method judged on the same held-out people.
 
@@ -110,19 +139,29 @@ def evaluate(
         How many the test does. By default 999, unless the result is plainly null or plainly beyond 0.001.
     n_draws : int
         Of the bootstrap.
+    given_probabilities : Probabilities, optional
+        Those of a saved model, which brings its own link. Other methods in `tested` get theirs from inner fits.
     """
     if permutations is not None and (not isinstance(permutations, Integral) or permutations < 0):
         raise UsageError(f"permutations must be a whole number, zero or more, but is {permutations!r}.")
     evaluator = _Evaluator(dataset, splits, learners, tested=tested, permutations=permutations, n_draws=n_draws)
-    values = [evaluator.checked_values(target) for target in targets]
+    fitted_targets = [fitted for target in targets for fitted in target.for_least_squares()]
+    values = [evaluator.checked_values(fitted) for fitted in fitted_targets]
     n_unscored = len(splits.held_out) - splits.is_scored.sum()
     if n_unscored:
         log.warning("%d participants are predicted but not scored: no other fold has their site or level.", n_unscored)
 
-    by_learner = [hold_out(dataset, splits, learner, values) for learner in learners]
-    for target, target_values, *of_learners in zip(targets, values, *by_learner, strict=True):
-        held_out = {method: scores for of_learner in of_learners for method, scores in of_learner.items()}
-        yield evaluator.evaluation(target, target_values, held_out)
+    n_kept = MOST_LINKED_REPEATS if any(target.levels for target in targets) else 0
+    by_learner = [hold_out(dataset, splits, learner, values, n_kept) for learner in learners]
+    fits = zip(fitted_targets, values, *by_learner, strict=True)
+    for target in targets:
+        by_score = []
+        for fitted, target_values, *of_learners in islice(fits, len(target.for_least_squares())):
+            held_out = {method: scores for of_learner in of_learners for method, scores in of_learner.items()}
+            by_score.append(evaluator.measured(fitted, target_values, held_out))
+        yield evaluator.evaluation(target, by_score, given_probabilities)
+    # Asking for one more lets each learner finish, and close its progress bar.
+    next(fits, None)
 
 
 class _Evaluator(Generic[Final]):
@@ -204,23 +243,27 @@ class _Evaluator(Generic[Final]):
             seed=self.splits.seed,
         )
 
-    def _claims(
-        self, scoring: Scoring, final_values: np.ndarray, methods: Mapping[str, Predictions], performance: pd.DataFrame
-    ) -> Claims:
+    def _claims(self, by_score: Sequence[_Measured[Final]], performance: pd.DataFrame) -> Claims:
         if not self.splits.is_cross_validated:
-            return fixed_model_claims(scoring, methods, self.permutations)
+            scorings = [each.scoring for each in by_score]
+            return fixed_model_claims(scorings, [each.evaluation.held_out for each in by_score], self.permutations)
         rows = performance.set_index("method")
-        testable = [method for method in self.tested if self.permutations != 0 and len(methods[method].scores)]
+        testable = [method for method in self.tested if self.permutations != 0 and pd.notna(rows["r"][method])]
         beyond_doubt = [
             method for method in testable if self.permutations is None and is_beyond_doubt(rows.loc[method])
         ]
         stand_ins = {
-            method: self.learner_of[method].stand_ins(self.dataset, self.splits, method)
+            method: self.learner_of[method].stand_ins(self.dataset, self.splits.unstratified, method)
             for method in testable
             if method not in beyond_doubt
         }
+        final_values = np.array([each.final_values for each in by_score])
         return cross_validated_claims(
-            scoring, final_values, stand_ins=stand_ins, beyond_doubt=beyond_doubt, permutations=self.permutations
+            by_score[0].scoring,
+            final_values,
+            stand_ins=stand_ins,
+            beyond_doubt=beyond_doubt,
+            permutations=self.permutations,
         )
 
     def _further_columns(
@@ -233,7 +276,7 @@ class _Evaluator(Generic[Final]):
         if self.repeats[0].adjustments[-1].rank > 1:
             removed = simpler.of("covariates" if self.splits.design.global_column is None else "global")
             columns["covariates_r2"] = removed["r2"]
-            if scoring.target.kind == "binary":
+            if scoring.target.levels:
                 columns["covariates_auc"] = removed["auc"]
         return columns
 
@@ -252,9 +295,10 @@ class _Evaluator(Generic[Final]):
         """The final fit's adjusted scores of its own training rows."""
         return held_out.leading_fold_scores[-1, self.splits.final_train]
 
-    def evaluation(
+    def measured(
         self, target: Target, values: list[np.ndarray], held_out: Mapping[str, HeldOut[Final]]
-    ) -> Evaluation[Final]:
+    ) -> _Measured[Final]:
+        """The accuracy for one least-squares target."""
         scoring = Scoring(target, self.splits, values)
         predictions = {method: scoring.predictions(scores) for method, scores in held_out.items()}
         scored = {method: scoring.of_scored(of_method) for method, of_method in predictions.items()}
@@ -265,22 +309,16 @@ class _Evaluator(Generic[Final]):
         assessment = assess(scoring.outcome, scored, noise=noise, n_draws=self.n_draws, seed=self.splits.seed)
         simpler = self._baselines(scoring, values, held_out[self.headline])
 
-        performance = assessment.performance()
-        claims = self._claims(scoring, values[0][-1], predictions, performance)
-        performance = performance.join(claims.columns(performance))
-        performance["headline"] = performance["method"] == self.headline
         further = [self._further_columns(scoring, held_out[name], predictions[name], simpler) for name in held_out]
-        performance = performance.join(pd.DataFrame(further))
-        with_signal = set(performance["method"][performance["signal"].fillna(False)])
 
         in_target_units = {method: of_method.values for method, of_method in predictions.items()}
         standardised = {method: of_method.scores for method, of_method in predictions.items()}
         finals = {method: scores.first_repeat.final for method, scores in held_out.items()}
-        return Evaluation(
+        evaluation = Evaluation(
             target=target,
             headline=self.headline,
-            performance=performance,
-            comparisons=assessment.comparisons(with_signal),
+            performance=assessment.performance(),
+            comparisons=pd.DataFrame(),
             predictions=self._by_row(scoring, scoring.observed, in_target_units),
             standardised_scores=self._by_row(scoring, scoring.ranked, standardised),
             baselines=simpler.table,
@@ -291,6 +329,90 @@ class _Evaluator(Generic[Final]):
             new_deviations={method: self._new_deviations(held_out[method], scored[method]) for method in held_out},
             training_means={method: float(self._final_scores(held_out[method]).mean()) for method in held_out},
             assessment=assessment,
-            test=claims.description,
+            test="",
             intervals=assessment.description,
         )
+        return _Measured(evaluation, pd.DataFrame(further), simpler, scoring, values[0][-1], held_out)
+
+    def evaluation(
+        self, target: Target, by_score: Sequence[_Measured[Final]], given_probabilities: Probabilities | None
+    ) -> Evaluation[Final]:
+        """The whole evaluation of a target, from what was measured for each of its least-squares targets."""
+        measured = _over_classes(target, by_score) if target.kind == "multiclass" else by_score[0]
+        evaluation = self._tested(measured, by_score)
+        if target.levels is None:
+            return evaluation
+        return self._classified(evaluation, measured.simpler, by_score, given_probabilities)
+
+    def _tested(self, measured: _Measured[Final], by_score: Sequence[_Measured[Final]]) -> Evaluation[Final]:
+        evaluation = measured.evaluation
+        performance = evaluation.performance
+        claims = self._claims(by_score, performance)
+        performance = performance.join(claims.columns(performance))
+        performance["headline"] = performance["method"] == self.headline
+        performance = performance.join(measured.further)
+        with_signal = set(performance["method"][performance["signal"].fillna(False)])
+        comparisons = evaluation.assessment.comparisons(with_signal)
+        return replace(evaluation, performance=performance, comparisons=comparisons, test=claims.description)
+
+    def _classified(
+        self,
+        evaluation: Evaluation[Final],
+        simpler: Baselines,
+        by_score: Sequence[_Measured[Final]],
+        given_probabilities: Probabilities | None,
+    ) -> Evaluation[Final]:
+        """With the probabilities of the tested methods and of the baselines. A saved model may have none."""
+        target = evaluation.target
+        splits = self.splits
+        if splits.kind == "none" and given_probabilities is None:
+            return evaluation
+        classifier = None if self._baseline_folds is None else Classifier(target, self._baseline_folds)
+        by_method = {}
+        if given_probabilities is not None:
+            by_method[self.headline] = given_probabilities
+        elif classifier is not None:
+            for method in self.tested:
+                held_out = [each.held_out[method] for each in by_score]
+                by_method[method] = classifier.of_method(method, held_out, self.dataset, self.learner_of[method])
+        metrics = metrics_by_model(target, splits, by_method, like=evaluation.assessment)
+
+        of_baselines = metrics.loc[[self.headline]].set_axis(["brain"])
+        if classifier is not None and simpler.assessment is not None:
+            of_simpler = metrics_by_model(target, splits, classifier.of_baselines(), like=simpler.assessment)
+            of_baselines = pd.concat([of_simpler, of_baselines])
+        classification = Classification.of(target, splits, by_method, self.headline)
+        return replace(
+            evaluation,
+            performance=evaluation.performance.join(metrics, on="method"),
+            predictions=evaluation.predictions.assign(predicted_class=classification.predicted),
+            baselines=evaluation.baselines.join(of_baselines[BASELINE_COLUMNS], on="model"),
+            classification=classification,
+        )
+
+
+def _over_classes(target: Target, by_class: Sequence[_Measured[Final]]) -> _Measured[Final]:
+    """A multiclass target's accuracy: the mean over its classes, each against the rest."""
+    of_level = dict(zip(target.levels or (), by_class, strict=True))
+    per_class = {level: measured.evaluation for level, measured in of_level.items()}
+    assessment = Assessment.mean_of([each.assessment for each in per_class.values()])
+    simpler = Baselines.mean_of({level: measured.simpler for level, measured in of_level.items()})
+    views = [each.views for each in per_class.values() if each.views is not None]
+    evaluation = replace(
+        by_class[0].evaluation,
+        target=target,
+        performance=assessment.performance(),
+        predictions=columns_by_class({level: each.predictions for level, each in per_class.items()}),
+        standardised_scores=columns_by_class({level: each.standardised_scores for level, each in per_class.items()}),
+        baselines=simpler.table,
+        baseline_predictions=simpler.predictions,
+        views=mean_of_views_tables(views) if views else None,
+        final={},
+        held_out={},
+        new_deviations={},
+        training_means={},
+        assessment=assessment,
+        per_class=tuple(per_class.values()),
+    )
+    further = pd.concat([measured.further for measured in by_class]).groupby(level=0).mean()
+    return replace(by_class[0], evaluation=evaluation, further=further.astype({"repeats": int}), simpler=simpler)

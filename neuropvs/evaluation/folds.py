@@ -51,9 +51,14 @@ def _fill_lightest(sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _deal_families(
-    n_rows: int, shares: np.ndarray, groups: ArrayLike | None, sites: ArrayLike | None, seed: int
+    n_rows: int,
+    shares: np.ndarray,
+    groups: ArrayLike | None,
+    sites: ArrayLike | None,
+    seed: int,
+    classes: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each row's part. Site by site, large families first, a family joins the part furthest below its share."""
+    """Each row's part. By class and site, large families first, a family joins the part furthest below its share."""
     families = label_codes(groups, n_rows)
     sizes = np.bincount(families)
     if len(sizes) < len(shares):
@@ -65,19 +70,25 @@ def _deal_families(
     if sites is not None:
         site_of_family[families] = label_codes(sites, n_rows, "sites")
     luck = np.random.default_rng(seed).random(len(sizes))
-    order = np.lexsort((luck, -sizes, site_of_family))
+    class_of_family = np.zeros(len(sizes)) if classes is None else np.bincount(families, classes) / sizes
+    order = np.lexsort((luck, -sizes, site_of_family, class_of_family))
     parts = np.empty(len(sizes), dtype=int)
     parts[order] = _fill_lightest(sizes[order], 1 / shares)
     return parts[families]
 
 
 def make_folds(
-    n_rows: int, folds: int = 10, groups: ArrayLike | None = None, sites: ArrayLike | None = None, seed: int = 0
+    n_rows: int,
+    folds: int = 10,
+    groups: ArrayLike | None = None,
+    sites: ArrayLike | None = None,
+    seed: int = 0,
+    classes: np.ndarray | None = None,
 ) -> list[Fold]:
-    """Folds of near-equal size, each with its share of every site. No target is looked at."""
+    """Folds of near-equal size, each with its share of every site and, given their codes, of every class."""
     if not isinstance(folds, int | np.integer) or folds < 2:
         raise UsageError("folds is their number, at least 2. To keep rows together, pass groups.")
-    parts = _deal_families(n_rows, np.ones(folds), groups, sites, seed)
+    parts = _deal_families(n_rows, np.ones(folds), groups, sites, seed, classes)
     return [Fold(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in range(folds)]
 
 

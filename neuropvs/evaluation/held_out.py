@@ -30,6 +30,8 @@ class HeldOut(Generic[Final]):
         It holds the final fit.
     by_views : mapping from a set of views to array of shape (n_rows,)
         The `scores` from those views alone.
+    kept_repeats : list of FoldFits
+        Those of the first few repeats, if they were asked for.
     """
 
     scores: np.ndarray
@@ -37,11 +39,12 @@ class HeldOut(Generic[Final]):
     first_repeat: FoldFits[Final]
     n_repeats: int
     by_views: Mapping[ViewSubset, np.ndarray]
+    kept_repeats: Sequence[FoldFits[Final]] = ()
 
     @property
     def leading_fold_scores(self) -> np.ndarray:
         """Shape (n_folds, n_rows): the first repeat's scores from the method's first model, or 0 if it has none."""
-        return self.first_repeat.scores[:1].sum(axis=0)
+        return self.first_repeat.leading_scores
 
 
 class _Pool:
@@ -51,6 +54,7 @@ class _Pool:
         self.scores = HeldOutMean(first_repeat)
         self.standardised = HeldOutMean(first_repeat)
         self.by_views: dict[ViewSubset, HeldOutMean] = defaultdict(lambda: HeldOutMean(first_repeat))
+        self.kept: dict[int, FoldFits] = {}
 
     def add(self, folds: FoldSet, fits: FoldFits[Final]) -> None:
         scores = fits.scores
@@ -63,7 +67,8 @@ class _Pool:
 
     def held_out(self, first_repeat: FoldFits[Final], n_repeats: int) -> HeldOut[Final]:
         by_views = {subset: pooled.mean for subset, pooled in self.by_views.items()}
-        return HeldOut(self.scores.mean, self.standardised.mean, first_repeat, n_repeats, by_views)
+        kept = [self.kept[number] for number in sorted(self.kept)]
+        return HeldOut(self.scores.mean, self.standardised.mean, first_repeat, n_repeats, by_views, kept)
 
 
 def fold_values(target: Target, folds: FoldSet) -> np.ndarray:
@@ -72,9 +77,12 @@ def fold_values(target: Target, folds: FoldSet) -> np.ndarray:
 
 
 def hold_out(
-    dataset: Dataset, splits: Splits, learner: Learner[Final], targets: Sequence[Sequence[np.ndarray]]
+    dataset: Dataset, splits: Splits, learner: Learner[Final], targets: Sequence[Sequence[np.ndarray]], n_kept: int = 0
 ) -> Iterator[dict[str, HeldOut[Final]]]:
-    """Yield each target's held-out scores, by method. `targets` holds each target's `fold_values` in every repeat."""
+    """Yield each target's held-out scores, by method. `targets` holds each target's `fold_values` in every repeat.
+
+    The fits of the first `n_kept` repeats are kept whole.
+    """
     repeats = splits.repeats(splits.n_repeats(learner.rows_to_settle))
     pools = [{method: _Pool(repeats[0]) for method in learner.methods} for _ in targets]
 
@@ -83,6 +91,8 @@ def hold_out(
         for by_method, fits in zip(pools, learner.fit_folds(dataset, repeats[number], values), strict=True):
             for method, pool in by_method.items():
                 pool.add(repeats[number], fits[method])
+                if number < n_kept:
+                    pool.kept[number] = fits[method]
             yield fits
 
     # The first repeat comes last, so that its final fits, which are large, are held for one target at a time.

@@ -14,7 +14,7 @@ Our learners also tune themselves, and the final model has luck of its own, so t
 small cohorts. The share is therefore given the weights in `Widening`, which benchmarks/coverage.py checks.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +24,8 @@ from scipy.special import ndtri, stdtrit
 from neuropvs.evaluation.fold_set import FoldSet
 
 Z_95 = float(ndtri(0.975))
-BOUNDS = {"r": (-1.0, 1.0), "r2": (-np.inf, 1.0), "auc": (0.0, 1.0)}
+BOUNDS = {"r": (-1.0, 1.0), "r2": (-np.inf, 1.0), "brier": (0.0, 2.0)}
+BOUNDS |= dict.fromkeys(("auc", "balanced_accuracy", "sensitivity", "specificity"), (0.0, 1.0))
 ERRORS = ("mae", "rmse")
 
 
@@ -82,6 +83,15 @@ class TrainingNoise:
         """From one repeat. Its final fit, which holds no one out, is not used."""
         used = folds.in_test.any(axis=1)
         return cls(folds.in_train[used], target[used], {method: values[used] for method, values in scores.items()})
+
+    @classmethod
+    def joined(cls, by_class: Sequence["TrainingNoise"]) -> "TrainingNoise":
+        """Of several classes' scores together, laid end to end."""
+        return cls(
+            in_train=np.hstack([noise.in_train for noise in by_class]),
+            target=np.hstack([noise.target for noise in by_class]),
+            scores={method: np.hstack([noise.scores[method] for noise in by_class]) for method in by_class[0].scores},
+        )
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
         values = values * self.in_train

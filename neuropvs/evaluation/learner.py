@@ -29,7 +29,7 @@ class FoldFits(Generic[Final]):
     columns : mapping
         Further figures for the method's row in the table of performance.
     inner_scores : array of shape (n_folds, n_rows), optional
-        Training rows' scores from inner fits that left them out, before any link, and NaN in other rows.
+        Training rows' scores from inner fits that left them out, on the scale of `scores`, and NaN in other rows.
     by_views : mapping from a set of views to array of shape (n_folds, n_rows)
         For a method that combines views, its `scores` from each of `view_subsets` alone.
     """
@@ -39,6 +39,11 @@ class FoldFits(Generic[Final]):
     columns: Mapping[str, float] = field(default_factory=dict)
     inner_scores: np.ndarray | None = None
     by_views: Mapping[ViewSubset, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def leading_scores(self) -> np.ndarray:
+        """Shape (n_folds, n_rows): the scores from the method's first model, or 0 if it has none."""
+        return self.scores[:1].sum(axis=0)
 
 
 class Learner(Protocol[Final]):
@@ -59,6 +64,9 @@ class Learner(Protocol[Final]):
 
         `targets` has the shape (n_targets, n_folds, n_rows). A fold must not use the values of its held-out rows.
         """
+
+    def only(self, method: str) -> "Learner[Final]":
+        """A learner that fits this method at the least cost. The link to classes needs inner fits of it alone."""
 
     def stand_ins(self, dataset: Dataset, splits: Splits, method: str) -> list[StandIn]:
         """Cheaper models, fixed beforehand, that find what this method finds and can be permuted a thousand times."""

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 # Words for the class that others are compared with, and for one that is looked for. Each is matched as a whole word.
-REFERENCE_WORDS = frozenset(
-    "control controls ctrl ctl con hc hcs hv nc cn cu td tdc nt healthy normal typical typically neurotypical "
-    "unaffected unimpaired comparison placebo sham baseline rest neutral no non not none never false absent "
-    "negative neg".split()
+REFERENCE_WORDS = (
+    *("control", "controls", "ctrl", "ctl", "con", "hc", "hcs", "hv", "nc", "cn", "cu", "td", "tdc", "nt"),
+    *("healthy", "normal", "typical", "typically", "neurotypical", "unaffected", "unimpaired", "comparison"),
+    *("placebo", "sham", "baseline", "rest", "neutral", "no", "non", "not", "none", "never", "false", "absent"),
 )
-CASE_WORDS = frozenset("patient patients case cases affected yes true present positive pos".split())
+CASE_WORDS = ("patient", "patients", "case", "cases", "affected", "yes", "true", "present", "positive", "pos")
 
 
 def level_name(value: object) -> str:
@@ -38,9 +38,9 @@ def find_level(name: str, levels: Sequence[str]) -> int | None:
 def _caseness(name: str) -> int:
     """-1 for a name such as `healthy control` or `non-patient`, 1 for one such as `patient`, and else 0."""
     words = set(re.findall(r"[a-z]+", name.casefold()))
-    if words & REFERENCE_WORDS:
+    if words.intersection(REFERENCE_WORDS):
         return -1
-    return 1 if words & CASE_WORDS else 0
+    return 1 if words.intersection(CASE_WORDS) else 0
 
 
 def default_order(names: Sequence[str]) -> list[str]:

@@ -28,7 +28,10 @@ def r_squared(predicted: np.ndarray, observed: np.ndarray) -> float:
 def auc(
     scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None, strata: ArrayLike | None = None
 ) -> np.ndarray:
-    """The area under the ROC curve for each row of `weights`, over pairs within a stratum. A tie counts half."""
+    """The area under the ROC curve for each row of `weights`, over pairs within a stratum. A tie counts half.
+
+    With more labels than 0 and 1 it is the concordance: the share of pairs of unequal labels that the scores order.
+    """
     if weights is None:
         weights = np.ones(len(scores))
     codes = np.zeros(len(scores), dtype=int) if strata is None else label_codes(strata, len(scores))
@@ -39,11 +42,13 @@ def auc(
         rising = rows[np.argsort(scores[rows])]
         tie_starts = np.flatnonzero(np.diff(scores[rising], prepend=-np.inf))
         rising_weights = weights[..., rising]
-        cases = np.add.reduceat(rising_weights * labels[rising], tie_starts, axis=-1)
-        controls = np.add.reduceat(rising_weights, tie_starts, axis=-1) - cases
-        controls_beaten = controls.cumsum(axis=-1) - controls / 2
-        pairs_won += (cases * controls_beaten).sum(axis=-1)
-        pairs += cases.sum(axis=-1) * controls.sum(axis=-1)
+        controls = np.add.reduceat(rising_weights, tie_starts, axis=-1)
+        for label in np.unique(labels)[:0:-1]:
+            cases = np.add.reduceat(rising_weights * (labels[rising] == label), tie_starts, axis=-1)
+            controls = controls - cases
+            controls_beaten = controls.cumsum(axis=-1) - controls / 2
+            pairs_won += (cases * controls_beaten).sum(axis=-1)
+            pairs += cases.sum(axis=-1) * controls.sum(axis=-1)
     with np.errstate(invalid="ignore"):
         return pairs_won / pairs
 

@@ -90,7 +90,7 @@ class Scoring:
             observed=observed[self.is_scored],
             ranked=ranked[self.is_scored],
             families=label_codes(design.families[rows], len(rows)),
-            labels=self.raw[self.is_scored] if self.target.kind == "binary" else None,
+            labels=self.raw[self.is_scored] if self.target.levels else None,
             sites=None if design.site_codes is None else design.site_codes[rows],
         )
 

@@ -77,13 +77,17 @@ def tail_shares_of(statistics: np.ndarray) -> np.ndarray:
     return (n_values - n_smaller) / n_values
 
 
-def _combined_p(stand_ins: Mapping[str, Sequence[StandIn]], permutations: Permutations) -> dict[str, PValue]:
+def _combined_p(stand_ins: Mapping[str, Sequence[StandIn]], by_class: Sequence[Permutations]) -> dict[str, PValue]:
     """The statistic is the sum of 1 / p over a method's stand-ins, so whichever suits the signal decides it.
 
     Every method is ranked among the permutations' sums over all the stand-ins, which corrects for testing several.
+    The sum also runs over the classes of a multiclass target, which are all permuted in the same orders.
     """
     distinct = dict.fromkeys(stand_in for of_method in stand_ins.values() for stand_in in of_method)
-    evidence = {stand_in: (1 / stand_in.tail_shares(permutations)).sum(axis=0) for stand_in in distinct}
+    evidence = {}
+    for stand_in in distinct:
+        tail_shares = np.vstack([stand_in.tail_shares(permutations) for permutations in by_class])
+        evidence[stand_in] = (1 / tail_shares).sum(axis=0)
     permuted = np.sum(list(evidence.values()), axis=0)[1:]
     return {
         method: _ranked_among(sum(evidence[stand_in][0] for stand_in in of_method), permuted)
@@ -99,12 +103,19 @@ def stand_in_p_values(
     count: int | None,
     seed: int,
 ) -> dict[str, PValue]:
-    """Test cross-validated methods through their stand-ins. A `count` that is given is done in full."""
+    """Test cross-validated methods through their stand-ins. A `count` that is given is done in full.
+
+    `residuals` has the shape (n_rows,), or (n_classes, n_rows) for a multiclass target.
+    """
+
+    def by_class(n_permutations: int) -> list[Permutations]:
+        return [Permutations(of_class, exchangeability, n_permutations, seed) for of_class in np.atleast_2d(residuals)]
+
     if count is None:
-        first_look = _combined_p(stand_ins, Permutations(residuals, exchangeability, BATCH, seed))
+        first_look = _combined_p(stand_ins, by_class(BATCH))
         if all(value.p > PLAINLY_NULL for value in first_look.values()):
             return first_look
-    return _combined_p(stand_ins, Permutations(residuals, exchangeability, count or PERMUTATIONS, seed))
+    return _combined_p(stand_ins, by_class(count or PERMUTATIONS))
 
 
 def fixed_model_p_values(
@@ -122,22 +133,27 @@ def fixed_model_p_values(
 
     Parameters
     ----------
-    target : array of shape (n_rows,)
-    scores : mapping from method to array of shape (n_models, n_rows)
-        A method of several models gets their median statistic.
+    target : array of shape (n_rows,), or (n_classes, n_rows) for a multiclass target
+    scores : mapping from method to array of shape (n_models, n_rows), or (n_classes, n_models, n_rows)
+        A method of several models gets their median statistic. A row's products with the target are summed over
+        the classes before they are studentised.
     adjustment : Adjustment
         What has been removed from the target and the scores, and so is removed again from each permuted target.
     """
 
+    by_class = np.atleast_2d(target)
+    n_classes, n_rows = by_class.shape
+
     def statistics(targets: np.ndarray) -> Iterable[np.ndarray]:
         for models in scores.values():
-            yield np.median(studentised_products(targets[:, None], models), axis=1)
+            products = np.einsum("ctr,cmr->tmr", targets, models.reshape(n_classes, -1, n_rows))
+            yield np.median(studentised_products(products, np.ones(n_rows)), axis=1)
 
-    permutations = Permutations(target, exchangeability, count or PERMUTATIONS, seed)
+    permutations = [Permutations(of_class, exchangeability, count or PERMUTATIONS, seed) for of_class in by_class]
     best = []
-    for number in permutations.batches:
-        permuted = adjustment.residual(permutations.batch(number).T).T
+    for number in permutations[0].batches:
+        permuted = np.array([adjustment.residual(of_class.batch(number).T).T for of_class in permutations])
         best.append(np.max(list(statistics(permuted)), axis=0))
     permuted_best = np.concatenate(best)
-    observed = zip(scores, statistics(target[None]), strict=True)
+    observed = zip(scores, statistics(by_class[:, None]), strict=True)
     return {method: _ranked_among(statistic.item(), permuted_best) for method, statistic in observed}

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Literal, Protocol, runtime_checkable
 
@@ -50,6 +51,8 @@ class Splits:
         Who counts in the metrics.
     scales_test_by_itself : bool
         Whether the test part is standardised by its own mean and SD, as by Pat et al.
+    classes : array of shape (n_rows,), optional
+        The codes of the classes that random folds share evenly.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class Splits:
         holds_out_sites: bool = False,
         asked_repeats: int | None = None,
         scales_test_by_itself: bool = False,
+        classes: np.ndarray | None = None,
     ) -> None:
         self.design = design
         self.kind = kind
@@ -69,6 +73,7 @@ class Splits:
         self.seed = seed
         self.holds_out_sites = holds_out_sites
         self.scales_test_by_itself = scales_test_by_itself
+        self.classes = classes
         self._asked_repeats = asked_repeats
         _check_training_size(self.folds)
         trainings = [fold.train for fold in self.folds]
@@ -95,6 +100,13 @@ class Splits:
         """For each row that is held out, the first fold that does so, counted from 1."""
         return self._repeats[0].in_test.argmax(axis=0)[self.held_out] + 1
 
+    @cached_property
+    def unstratified(self) -> "Splits":
+        """Folds that no target has shaped, and that therefore suit a permuted target just as well as the real one."""
+        if self.classes is None:
+            return self
+        return cross_validation(self.design, folds=len(self.folds), repeats=self._asked_repeats, seed=self.seed)
+
     def n_repeats(self, rows_to_settle: int) -> int:
         """How often to cross-validate a learner that needs only one repeat in a cohort of `rows_to_settle` families.
 
@@ -115,7 +127,7 @@ class Splits:
         design = self.design
         for number in range(len(self._repeats), count):
             seed = int(np.random.SeedSequence([self.seed, number]).generate_state(1)[0]) // 2
-            folds = make_folds(design.n_rows, len(self.folds), design.families, design.site_codes, seed)
+            folds = make_folds(design.n_rows, len(self.folds), design.families, design.site_codes, seed, self.classes)
             self._repeats.append(FoldSet(self.basis.matrix, folds, seed=seed))
         return self._repeats[:count]
 
@@ -141,6 +153,7 @@ def cross_validation(
     folds: int = 10,
     repeats: int | None = None,
     seed: int = 0,
+    classes: np.ndarray | None = None,
 ) -> Splits:
     """Hold everyone out: in `folds` random folds of whole families, or one site at a time."""
     if not isinstance(cv, str) or cv not in ("kfold", "site") or (cv == "site" and design.sites is None):
@@ -148,8 +161,8 @@ def cross_validation(
     if repeats is not None and (not isinstance(repeats, Integral) or repeats < 1):
         raise UsageError(f"repeats must be a whole number, 1 or more, but is {repeats!r}.")
     if cv == "kfold":
-        random_folds = make_folds(design.n_rows, folds, design.families, design.site_codes, seed)
-        return Splits(design, "folds", random_folds, seed=seed, asked_repeats=repeats)
+        random_folds = make_folds(design.n_rows, folds, design.families, design.site_codes, seed, classes)
+        return Splits(design, "folds", random_folds, seed=seed, asked_repeats=repeats, classes=classes)
     if repeats is not None:
         raise UsageError("Sites can be held out in only one way, so there is nothing to repeat.")
     assert design.site_codes is not None
@@ -233,9 +246,14 @@ def batches_by_splits(
     repeats: int | None = None,
     seed: int = 0,
 ) -> Iterator[tuple[Sequence[Target], Splits]]:
-    """Yield the targets that share their splits. Ours serve every target, but a splitter may look at each one."""
+    """Yield the targets that share their splits. Classes have their own, and a splitter may look at each target."""
     if not isinstance(cv, Splitter):
-        yield targets, cross_validation(design, cv, folds=folds, repeats=repeats, seed=seed)
+        stratified = [target for target in targets if target.levels and cv == "kfold"]
+        others = [target for target in targets if target not in stratified]
+        if others:
+            yield others, cross_validation(design, cv, folds=folds, repeats=repeats, seed=seed)
+        for target in stratified:
+            yield [target], cross_validation(design, cv, folds=folds, repeats=repeats, seed=seed, classes=target.codes)
         return
     if repeats is not None:
         raise UsageError("repeats cannot go with a splitter, which sets its own.")

@@ -67,6 +67,10 @@ class Target:
             _given(self.name, self.codes == code, (f"not {level}", level)) for code, level in enumerate(self.levels)
         ]
 
+    def for_least_squares(self) -> list["Target"]:
+        """What the learners are fitted to: the target itself or, for classes in no order, being in each class."""
+        return self.one_against_rest() if self.kind == "multiclass" else [self]
+
     def with_positive(self, level: str) -> "Target":
         """The same binary target, with this class coded 1."""
         if self.levels is None or self.kind != "binary":
@@ -204,7 +208,7 @@ def is_reversed(levels: Sequence[str], reference: Sequence[str], whose: str) -> 
     reference_spellings = [level.casefold() for level in reference]
     as_numbers = pd.to_numeric(pd.Series([*spellings, *reference_spellings]), errors="coerce")
     if as_numbers.notna().all():
-        return False
+        return as_numbers[:2].tolist() == as_numbers[:1:-1].tolist()
     for place, level in enumerate(spellings):
         if level in reference_spellings:
             return reference_spellings.index(level) != place

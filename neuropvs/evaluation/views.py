@@ -29,6 +29,11 @@ def subset_label(subset: ViewSubset) -> str:
     return repr(sorted(subset))
 
 
+def mean_of_views_tables(by_class: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Over the classes of a multiclass target. The mean of their limits is at least as wide as the mean's interval."""
+    return pd.concat(by_class).groupby(["view", "n"], sort=False).mean().reset_index()
+
+
 def views_table(
     names: Sequence[str],
     outcome: Outcome,

@@ -112,6 +112,7 @@ class PolyvertexLearner:
     """
 
     def __init__(self, entries: Sequence[Entry], families: np.ndarray, *, route: Route = "auto") -> None:
+        self._entries = entries
         self._method_of = score_methods(entries)
         self.methods = list(self._method_of)
         self.rows_to_settle = max(entry.rows_to_settle for entry in entries)
@@ -155,6 +156,10 @@ class PolyvertexLearner:
             if combined is not None:
                 by_method[COMBINED] = combined
             yield by_method
+
+    def only(self, method: str) -> "PolyvertexLearner":
+        entries = [entry for entry in self._entries if entry.name == method]
+        return PolyvertexLearner(entries, self.families, route=self.route)
 
     def stand_ins(self, dataset: Dataset, splits: Splits, method: str) -> list[StandIn]:
         if self._stand_ins is None:

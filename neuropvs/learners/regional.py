@@ -194,6 +194,9 @@ class RegionalLearner:
             scores = _stacked(by_fold, self.entry.is_univariate)
             yield {self.entry.name: FoldFits(scores, final, {"n_models": len(by_fold[-1])})}
 
+    def only(self, method: str) -> "RegionalLearner":
+        return self
+
     def stand_ins(self, dataset: Dataset, splits: Splits, method: str) -> list[StandIn]:
         if self._stand_ins is None:
             X = dataset.views[self.view].dense()

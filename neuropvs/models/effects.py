@@ -1,6 +1,7 @@
 """What a new person's covariates add to their score, by the regression that the model keeps."""
 
 import logging
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,6 +30,15 @@ class Effects(NamedTuple):
     notes: list[str]  # what was done, in words
     at_new_site: np.ndarray
     inner: np.ndarray | None = None  # (n_visits, n_scores + 1): what they add within a combined model
+    effects_in: Callable[[CovariateRegression], np.ndarray] | None = None  # what they add in any other regression
+
+    def for_score(self, adjustment: ScoreAdjustment | None) -> Self:
+        """What the same covariates add to another score that was adjusted for them."""
+        if adjustment is None or self.effects_in is None:
+            return self
+        inner_effects = [self.effects_in(regression) for regression in adjustment.inner_regressions]
+        inner = np.column_stack(inner_effects) if inner_effects else None
+        return self._replace(values=self.effects_in(adjustment.regression), inner=inner)
 
     @classmethod
     def unknown(cls, n_visits: int, reason: str) -> Self:
@@ -86,13 +96,13 @@ def covariate_effects(
         effects += [term.coefficient * term_values(term.factors, values_of) for term in regression.terms]
         return regression.intercept + np.sum(effects, axis=0)
 
-    inner_effects = [effects_in(regression) for regression in adjustment.inner_regressions]
-    return Effects(
-        values=effects_in(adjustment.regression),
+    of_no_score = Effects(
+        values=np.zeros(n_visits),
         notes=[_note(row, is_far, is_missing, is_new) for row in range(n_visits)],
         at_new_site=is_new[adjustment.site] if adjustment.site else np.zeros(n_visits, dtype=bool),
-        inner=np.column_stack(inner_effects) if inner_effects else None,
+        effects_in=effects_in,
     )
+    return of_no_score.for_score(adjustment)
 
 
 def _numbers(phenotype: Phenotype, name: str) -> np.ndarray:

@@ -17,9 +17,10 @@ from neuropvs.evaluation.inputs import masked_as_nan
 from neuropvs.formats.sidecars import JsonObject
 from neuropvs.formats.stored import Stored, read_stored_file, write_stored
 from neuropvs.models.adjustment import ScoreAdjustment
+from neuropvs.models.classes import ClassRule
 from neuropvs.models.distribution import Distribution
 from neuropvs.models.rules import LinearRule, Rule, Terms
-from neuropvs.models.storage import read_formula, store_formula
+from neuropvs.models.storage import nested, read_formula, store_formula, unnested
 from neuropvs.models.view import ModelView, Preprocessing
 
 # The fields of a model that lie in its file's JSON as they are.
@@ -100,7 +101,11 @@ class Model:
     in_sample_distribution : bool
         Whether the distributions are of training scores, as in format version 1.
     levels : list of str, or None
-        What 0 and 1 stand for, if the target is binary.
+        The classes that 0, 1, 2... stand for, if the target has any. A higher score favours the last.
+    classes : ClassRule or None
+        What gives the probability of each class, if the model was the headline or PVS-B.
+    other_classes : tuple of Model
+        For classes in no order, the score of each class against the rest, but for the last, whose score is this one's.
     in_target_units : bool
         Whether the score is in the target's units. One that is made from t or z maps is not.
     details : dict
@@ -147,6 +152,8 @@ class Model:
     held_out_sd: float | None = None
     in_sample_distribution: bool = False
     levels: list[str] | None = None
+    classes: ClassRule | None = None
+    other_classes: "tuple[Model, ...]" = ()
     in_target_units: bool = True
     details: JsonObject = field(default_factory=dict)
 
@@ -161,6 +168,11 @@ class Model:
     def is_linear(self) -> bool:
         """Whether the score is a weighted sum of the features."""
         return isinstance(self.rule, LinearRule)
+
+    @property
+    def by_score(self) -> "tuple[Model, ...]":
+        """This model alone or, for classes in no order, that of each class."""
+        return (*self.other_classes, self)
 
     # What a model of one view, or a linear one, has besides
 
@@ -234,6 +246,63 @@ class Model:
         Scored
             The `score`, the `coverage` of the model's weight, and the map's `distance` from the training maps.
         """
+        readings = self._readings(values)
+        (score,) = self.scores(self.terms([readings]))
+        return Scored(
+            score=float(score),
+            coverage=min(reading.coverage for reading in readings.values()),
+            distance=max(reading.distance for reading in readings.values()),
+        )
+
+    def probabilities(self, values: ArrayLike | Mapping[str, ArrayLike]) -> dict[str, float]:
+        """Give one person's probability of each class, in a population with the training cohort's share of each.
+
+        Parameters
+        ----------
+        values : array of shape (space.full_size,), or a mapping from view name to such an array
+            As for `score`.
+
+        Returns
+        -------
+        dict
+            From each class to its probability.
+
+        Raises
+        ------
+        UsageError
+            If the model has no link to classes, or if it needs covariates, which the participant level can read.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> import neuropvs
+        >>> ids = [f"sub-{number:03d}" for number in range(60)]
+        >>> names = ["Left-Hippocampus", "Right-Hippocampus", "Left-Amygdala"]
+        >>> regions = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), index=ids, columns=names)
+        >>> table = pd.DataFrame({"dx": np.where(regions["Left-Hippocampus"] < 0, "patient", "control")}, index=ids)
+        >>> results = neuropvs.analyse(regions, phenotype=table, target="dx", pvs_methods="pvsB", repeats=1)
+        >>> model = results["dx"]["pvs"].model
+        >>> newcomer = pd.Series([-2.0, 0.0, 0.0], index=names)
+        >>> model.probabilities(newcomer[list(model.space.full.region_names)])["patient"] > 0.9
+        True
+        """
+        if self.classes is None or self.levels is None:
+            raise UsageError(
+                f"This {self.method} model of {self.target} gives scores only. Probabilities come from the headline "
+                "method and PVS-B, for a target with classes."
+            )
+        if self.adjustment is not None:
+            raise UsageError(
+                f"This model's probabilities also rest on its covariates ({listing(self.adjustment.columns)}). "
+                "Score people at the participant level, which reads those from their table."
+            )
+        by_score = self.terms_by_score([self._readings(values)])
+        scores = np.array([model.scores(terms) for model, terms in zip(self.by_score, by_score, strict=True)])
+        (probabilities,) = self.classes.probabilities(scores, covariate_terms=np.zeros_like(scores))
+        return dict(zip(self.levels, probabilities.tolist(), strict=True))
+
+    def _readings(self, values: ArrayLike | Mapping[str, ArrayLike]) -> dict[str, Reading]:
         if not isinstance(values, Mapping):
             if len(self.views) > 1:
                 raise UsageError(
@@ -247,13 +316,7 @@ class Model:
         for name, whole_map in values.items():
             _check_whole_lesion(self.views[name], masked_as_nan(whole_map))
         # Beside other views, a map with no values is a view that the person lacks.
-        readings = {name: reading for name, reading in readings.items() if reading.coverage > 0} or readings
-        (score,) = self.scores(self.terms([readings]))
-        return Scored(
-            score=float(score),
-            coverage=min(reading.coverage for reading in readings.values()),
-            distance=max(reading.distance for reading in readings.values()),
-        )
+        return {name: reading for name, reading in readings.items() if reading.coverage > 0} or readings
 
     def read(self, name: str, values: ArrayLike) -> Reading:
         """Reduce one whole map of the view `name` to what the model needs of it."""
@@ -267,17 +330,27 @@ class Model:
                 f"The model scores a {kind} of {view.space.full_size:,} values ({view.space}), but this one has shape "
                 f"{whole_map.shape}. For a row of a cohort on that Space, pass cohort.space.expand(row)."
             )
-        features = whole_map[view.space.positions]
-        return Reading(self.rule.terms_of(name, view, whole_map), view.coverage(features), view.distance(features))
+        terms = []
+        coverages = []
+        for model in self.by_score:
+            of_score = model.views[name]
+            terms.append(model.rule.terms_of(name, of_score, whole_map))
+            coverages.append(of_score.coverage(whole_map[of_score.space.positions]))
+        return Reading(np.concatenate(terms), min(coverages), view.distance(whole_map[view.space.positions]))
 
-    def terms(self, people: Sequence[Mapping[str, Reading]]) -> Terms:
-        """Add up each person's readings, which are by the names of the views that they have."""
-        sums = np.zeros((len(people), self.rule.n_terms))
+    def terms_by_score(self, people: Sequence[Mapping[str, Reading]]) -> list[Terms]:
+        """Add up each person's readings, which are by the names of the views that they have, for each of `by_score`."""
+        ends = np.cumsum([model.rule.n_terms for model in self.by_score])
+        sums = np.zeros((len(people), ends[-1]))
         for row, readings in enumerate(people):
             for reading in readings.values():
                 sums[row] += reading.terms
         has_view = {name: np.array([name in readings for readings in people], dtype=bool) for name in self.views}
-        return Terms(sums, has_view)
+        return [Terms(of_score, has_view) for of_score in np.split(sums, ends[:-1], axis=1)]
+
+    def terms(self, people: Sequence[Mapping[str, Reading]]) -> Terms:
+        """The terms of this model's own score."""
+        return self.terms_by_score(people)[-1]
 
     def scores(self, terms: Terms) -> np.ndarray:
         """Each person's score with no covariate removed, or NaN if they have no view."""
@@ -316,7 +389,10 @@ class Model:
         metadata = {name: getattr(self, name) for name in PLAIN_FIELDS}
         metadata["distribution"] = asdict(self.distribution)
         metadata["adjustment"] = self.adjustment.to_metadata() if self.adjustment else None
-        return formula._replace(metadata=metadata | formula.metadata)
+        stored = formula._replace(metadata=metadata | formula.metadata)
+        if self.classes:
+            stored.metadata["classes"] = self.classes.to_metadata()
+        return nested(stored, [model._stored() for model in self.other_classes])
 
 
 def _check_whole_lesion(view: ModelView, mask: np.ndarray) -> None:
@@ -357,13 +433,19 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     """
     # Within this block, a missing key or a wrong value is reported as damage to the file.
     with read_stored_file(Path(path), "model") as stored:
-        views, rule = read_formula(stored)
-        metadata = stored.metadata
-        metadata.setdefault("in_sample_distribution", metadata["held_out_sd"] is not None)
-        return Model(
-            views=views,
-            rule=rule,
-            distribution=Distribution(**metadata["distribution"]),
-            adjustment=ScoreAdjustment.from_metadata(metadata["adjustment"]) if metadata["adjustment"] else None,
-            **{name: metadata[name] for name in PLAIN_FIELDS if name in metadata},
-        )
+        return _model_of(stored)
+
+
+def _model_of(stored: Stored) -> Model:
+    views, rule = read_formula(stored)
+    metadata = stored.metadata
+    metadata.setdefault("in_sample_distribution", metadata["held_out_sd"] is not None)
+    return Model(
+        views=views,
+        rule=rule,
+        distribution=Distribution(**metadata["distribution"]),
+        adjustment=ScoreAdjustment.from_metadata(metadata["adjustment"]) if metadata["adjustment"] else None,
+        classes=ClassRule.from_metadata(metadata["classes"]) if "classes" in metadata else None,
+        other_classes=tuple(map(_model_of, unnested(stored))),
+        **{name: metadata[name] for name in PLAIN_FIELDS if name in metadata},
+    )

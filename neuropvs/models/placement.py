@@ -1,6 +1,7 @@
 """Where a new person's score lies among those of the model's cohort, once their covariates are allowed for."""
 
 import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,41 @@ def _combined_scores(model: Model, rule: CombinedRule, terms: Terms, effects: Ef
     return _Scores(adjusted, comparable_raw, rule.comparable_scores(terms, effects.inner), effects.notes)
 
 
+def _scores(model: Model, terms: Terms, effects: Effects) -> _Scores:
+    if isinstance(model.rule, CombinedRule):
+        return _combined_scores(model, model.rule, terms, effects)
+    return _linear_scores(model, terms, effects)
+
+
+def class_probabilities(model: Model, terms_by_score: Sequence[Terms], effects: Effects) -> np.ndarray:
+    """Shape (n_rows, n_classes), from a model that has `classes`. It is NaN for whoever lacks a covariate."""
+    assert model.classes is not None
+    pairs = list(zip(model.by_score, terms_by_score, strict=True))
+    if model.adjustment is None:
+        scores = np.array([of_score.scores(terms) for of_score, terms in pairs])
+        return model.classes.probabilities(scores, covariate_terms=np.zeros_like(scores))
+    if effects.effects_in is None:
+        return np.full((len(effects.values), len(model.classes.link.shares)), np.nan)
+    adjusted = [_scores(of_score, terms, effects.for_score(of_score.adjustment)).adjusted for of_score, terms in pairs]
+    covariate_terms = [effects.effects_in(regression) for regression in model.classes.regressions]
+    return model.classes.probabilities(np.array(adjusted), covariate_terms=np.array(covariate_terms))
+
+
+def class_table(model: Model, terms_by_score: Sequence[Terms], effects: Effects) -> pd.DataFrame:
+    """For each person, the class that a higher score favours and, if the model has a link, their probabilities."""
+    table = pd.DataFrame(index=range(len(effects.values)))
+    if model.levels is None:
+        return table
+    table["score_favours"] = model.levels[-1]
+    if model.other_classes:
+        for level, of_score, terms in zip(model.levels, model.by_score, terms_by_score, strict=True):
+            table[f"score_{level}"] = of_score.scores(terms)
+    if model.classes is not None:
+        probabilities = class_probabilities(model, terms_by_score, effects)
+        table[[f"probability_{level}" for level in model.levels]] = probabilities
+    return table
+
+
 def placed_in_cohort(model: Model, terms: Terms, effects: Effects) -> pd.DataFrame:
     """Each person's score against the model's cohort: after adjustment where the effects are known, else as it is.
 
@@ -60,10 +96,7 @@ def placed_in_cohort(model: Model, terms: Terms, effects: Effects) -> pd.DataFra
             "This model's file holds the spread of its own training scores, so z and percentile are too near the "
             "middle for new people. Use z_held_out, or fit the model again."
         )
-    if isinstance(model.rule, CombinedRule):
-        scores = _combined_scores(model, model.rule, terms, effects)
-    else:
-        scores = _linear_scores(model, terms, effects)
+    scores = _scores(model, terms, effects)
     z = model.distribution.z(scores.comparable_raw)
     percentile = model.distribution.percentile(scores.comparable_raw)
 

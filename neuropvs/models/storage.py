@@ -1,6 +1,6 @@
 """How a model's views and its rule lie in its file. docs/sharing.md describes the format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
@@ -75,6 +75,26 @@ def read_formula(stored: Stored) -> tuple[dict[str, ModelView], Rule]:
         # A trial on the mean map shows whether the weights fit the views.
         _check_finite(rule.terms_of(name, view, view.space.expand(view.mean.astype(float))))
     return views, rule
+
+
+def nested(stored: Stored, other_classes: Sequence[Stored]) -> Stored:
+    """A file that also holds the model of each other class, as it would lie in a file of its own."""
+    if not other_classes:
+        return stored
+    arrays = dict(stored.arrays)
+    for number, other in enumerate(other_classes):
+        arrays |= _prefixed(space_to_arrays(other.space) | other.arrays, f"class{number}_")
+    metadata = stored.metadata | {"other_classes": [other.metadata for other in other_classes]}
+    return Stored(metadata, stored.space, arrays)
+
+
+def unnested(stored: Stored) -> list[Stored]:
+    """The other classes of `nested`."""
+    other_classes = []
+    for number, metadata in enumerate(stored.metadata.get("other_classes", ())):
+        arrays = _under(stored.arrays, f"class{number}_")
+        other_classes.append(Stored(metadata, stored_space(arrays), arrays))
+    return other_classes
 
 
 def _prefixed(arrays: Arrays, prefix: str) -> Arrays:

@@ -21,6 +21,14 @@ from neuropvs.pvs.standardised import Standardised
 FLOAT_TYPES = [np.float64, np.float32]  # any other type becomes the first
 
 
+def check_settings(method: str, keep: float, signal_fraction: float | None) -> None:
+    if method not in ("bayes", "univariate", "auto"):
+        raise UsageError(f"method must be 'bayes', 'univariate' or 'auto', not {method!r}.")
+    for name, share in (("keep", keep), ("signal_fraction", signal_fraction)):
+        if share is not None and not 0 < share <= 1:
+            raise UsageError(f"{name} must be above 0 and at most 1, not {share!r}.")
+
+
 class PVS(RegressorMixin, BaseEstimator):
     """The polyvertex score: a weighted sum over every vertex, voxel or region.
 
@@ -138,7 +146,7 @@ class PVS(RegressorMixin, BaseEstimator):
         PVS
             This estimator.
         """
-        self._check_settings()
+        check_settings(self.method, self.keep, self.signal_fraction)
         check_inputs(X=X, y=y, covariates=covariates, groups=groups)
         matrix, target = self._validated(X, y)
         n_rows = len(target)
@@ -179,13 +187,6 @@ class PVS(RegressorMixin, BaseEstimator):
             raise DataError(f"X has {X.shape[1]} features, but the score was fitted to {self.n_features_in_}.")
         block_scores = map_blocks(lambda span, block: block @ self.coef_[span], as_blocks(X))
         return np.asarray(sum(block_scores, start=self.intercept_))
-
-    def _check_settings(self) -> None:
-        if self.method not in ("bayes", "univariate", "auto"):
-            raise UsageError(f"method must be 'bayes', 'univariate' or 'auto', not {self.method!r}.")
-        for name, share in (("keep", self.keep), ("signal_fraction", self.signal_fraction)):
-            if share is not None and not 0 < share <= 1:
-                raise UsageError(f"{name} must be above 0 and at most 1, not {share!r}.")
 
     def _validated(self, X: ArrayLike | BlockMatrix, y: ArrayLike) -> tuple[BlockMatrix, np.ndarray]:
         """X as blocks and y as floats. That X is finite is checked by the first pass over it."""

@@ -13,7 +13,7 @@ from neuropvs.evaluation.dataset import Dataset, View
 from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.inputs import check_inputs
 from neuropvs.evaluation.learning_curve import measure_learning_curve, summarise_learning_curve
-from neuropvs.evaluation.targets import column_target
+from neuropvs.evaluation.targets import check_is_one_number, column_target
 from neuropvs.learners.polyvertex import PolyvertexLearner
 from neuropvs.learners.registry import entries_named
 
@@ -76,6 +76,7 @@ def learning_curve(
     entries = entries_named(methods, "pvs")
     dataset = Dataset.of(View(as_blocks(X), adjacency))
     target = column_target(str(getattr(y, "name", None) or "target"), y, dataset.n_rows)
+    check_is_one_number(target, "A learning curve")
     design = Design(dataset.n_rows, covariates, groups=groups, sites=sites, covariate_model=covariate_model)
     learner = PolyvertexLearner(entries, design.families)
     return measure_learning_curve(dataset, target, design, learner, sizes=sizes, repeats=repeats, seed=seed)

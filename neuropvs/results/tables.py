@@ -8,7 +8,7 @@ import pandas as pd
 # These stay text even if they look like numbers, as the ID 007 does.
 TEXT_COLUMNS = (
     *("participant_id", "session_id", "condition", "reason", "flag", "site", "sex", "view", "second_view", "views"),
-    *("region", "label", "first", "first_label", "second", "second_label", "lhs", "op", "rhs"),
+    *("predicted_class", "region", "label", "first", "first_label", "second", "second_label", "lhs", "op", "rhs"),
 )
 # With several views, included.tsv has these columns for each.
 VIEW_CHECKS = ("coverage", "scale", "global_measure", "checksum")

@@ -16,7 +16,7 @@ from neuropvs.errors import DataError, NeuropvsError, NoMatchError, UsageError, 
 from neuropvs.formats.provenance import Origin, checksum, checksums_of
 from neuropvs.models import Model, Reading, comparable_unit
 from neuropvs.models.effects import Effects, covariate_effects
-from neuropvs.models.placement import placed_in_cohort
+from neuropvs.models.placement import class_table, placed_in_cohort
 from neuropvs.results.participants import ParticipantTables
 from neuropvs.workflows.atlases import atlas_of
 from neuropvs.workflows.inputs import method_files
@@ -203,6 +203,7 @@ def _score_table(
     terms = model.terms(usable)
     table["score"] = model.scores(terms)
     table = table.join(reading_table(model, usable)).join(placed_in_cohort(model, terms, effects))
+    table = table.join(class_table(model, model.terms_by_score(usable), effects))
     table = table[terms.has_any_view].assign(method=model.method, target=model.target)
     leading = [name for name in LEADING_COLUMNS if name in table]
     return table[[*leading, *table.columns.drop(leading)]]

@@ -6,6 +6,7 @@ import pandas as pd
 from neuropvs.evaluation.evaluate import Evaluation
 from neuropvs.evaluation.splits import Splits
 from neuropvs.formats.sidecars import JsonObject
+from neuropvs.workflows.by_class import class_tags
 from neuropvs.workflows.covariates import covariate_facts
 from neuropvs.workflows.study import Study
 from neuropvs.workflows.targets import factor_problems, factor_tables
@@ -20,7 +21,13 @@ def evaluation_tables(
         evaluated = table.index.to_numpy(dtype=int)
         return study.identified(table, evaluated if rows is None else rows[evaluated])
 
-    return factor_tables(evaluation.target, splits.final_train) | {
+    tables = factor_tables(evaluation.target, splits.final_train)
+    if evaluation.classification is not None:
+        tables["probabilities"] = identified(evaluation.classification.probabilities)
+        tables["confusion"] = evaluation.classification.confusion
+    if evaluation.per_class:
+        tables["performance_by_class"] = _performance_by_class(evaluation)
+    return tables | {
         "performance": evaluation.performance,
         "comparisons": evaluation.comparisons,
         "baselines": evaluation.baselines,
@@ -28,6 +35,12 @@ def evaluation_tables(
         "standardised_scores": identified(evaluation.standardised_scores),
         "baseline_predictions": identified(evaluation.baseline_predictions),
     }
+
+
+def _performance_by_class(evaluation: Evaluation) -> pd.DataFrame:
+    tables = [of_class.performance for of_class in evaluation.per_class]
+    joined = pd.concat(tables, keys=evaluation.target.levels, names=["label"])
+    return joined.reset_index("label").reset_index(drop=True)
 
 
 def evaluation_summary(evaluation: Evaluation, splits: Splits) -> JsonObject:
@@ -42,6 +55,10 @@ def evaluation_summary(evaluation: Evaluation, splits: Splits) -> JsonObject:
         "test": evaluation.test,
         "intervals": evaluation.intervals,
     }
+    if evaluation.target.levels:
+        summary["target_type"] = evaluation.target.kind
+    if evaluation.per_class:
+        summary["class_tags"] = class_tags(evaluation.target)
     if splits.kind == "split":
         summary["n_train"] = len(splits.final_train)
         summary["n_test"] = len(splits.held_out)

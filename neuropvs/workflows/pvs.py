@@ -21,7 +21,7 @@ from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.evaluate import Evaluation, evaluate
 from neuropvs.evaluation.learning_curve import measure_learning_curve, summarise_learning_curve
 from neuropvs.evaluation.splits import Splits, batches_by_splits
-from neuropvs.evaluation.targets import Target
+from neuropvs.evaluation.targets import Target, check_is_one_number
 from neuropvs.formats.sidecars import JsonObject
 from neuropvs.learners.polyvertex import FinalScore, PolyvertexLearner
 from neuropvs.learners.registry import COMBINED, entries_named, leading_methods
@@ -30,6 +30,7 @@ from neuropvs.results.edges import edge_table
 from neuropvs.results.maps import StatMap, StatMaps
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.atlases import atlas_titles, with_labels
+from neuropvs.workflows.by_class import class_tags, maps_of_classes, with_classes
 from neuropvs.workflows.by_view import Tables, features_of_views, maps_of_views, tables_of_views
 from neuropvs.workflows.covariates import announce_covariates
 from neuropvs.workflows.final_models import polyvertex_models
@@ -58,6 +59,9 @@ def check(options: Options, space: Space) -> None:
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     options = study.options
     entries = options.methods.scores
+    if options.methods.learning_curve:
+        for target in targets:
+            check_is_one_number(target, "--learning-curve")
     dataset, mask_views = _dataset(study, [entry.name for entry in entries])
 
     folds = options.design.folds
@@ -157,19 +161,27 @@ def _maps_of_view(finals: Mapping[str, FinalScore | FinalCombined], name: str, c
     return maps
 
 
-def _tables_of_view(view: StudyView, maps: StatMaps, *, headline: str, splits: Splits) -> Tables:
+def _edges(view: StudyView, maps: StatMaps, evaluation: Evaluation) -> pd.DataFrame:
+    """The headline's maps by edge. With several classes, an edge's `pattern` is the largest in size of theirs."""
+    of_headline = {item.statistic: item.values for item in maps.items if item.method == evaluation.headline}
+    tags = class_tags(evaluation.target)
+    columns = {name + tag: of_headline[name + tag] for tag in tags for name in ("pattern", "weight")}
+    if evaluation.per_class:
+        columns = {"pattern": np.abs([columns[f"pattern{tag}"] for tag in tags]).max(axis=0), **columns}
+    if maps.space.holds_correlations:
+        return edge_table(maps.space, columns, strongest_by="pattern")
+    # Streamline counts span orders of magnitude, so a raw pattern would rank edges by their size.
+    sds_by_block = map_blocks(lambda _, block: block.std(axis=0, dtype=float), as_blocks(view.cohort.data))
+    sds = np.concatenate(list(sds_by_block))
+    columns |= {"sd": sds, "pattern_per_sd": columns["pattern"] / sds}
+    return edge_table(maps.space, columns, strongest_by="pattern_per_sd")
+
+
+def _tables_of_view(view: StudyView, maps: StatMaps, *, evaluation: Evaluation, splits: Splits) -> Tables:
     """Its maps as tables, for a view whose features have names."""
     space = maps.space
     if space.is_connectivity:
-        of_headline = {item.statistic: item.values for item in maps.items if item.method == headline}
-        columns = {statistic: of_headline[statistic] for statistic in ("pattern", "weight")}
-        if space.holds_correlations:
-            return {"edges": edge_table(space, columns, strongest_by="pattern")}
-        # Streamline counts span orders of magnitude, so a raw pattern would rank edges by their size.
-        sds_by_block = map_blocks(lambda _, block: block.std(axis=0, dtype=float), as_blocks(view.cohort.data))
-        sds = np.concatenate(list(sds_by_block))
-        columns |= {"sd": sds, "pattern_per_sd": columns["pattern"] / sds}
-        return {"edges": edge_table(space, columns, strongest_by="pattern_per_sd")}
+        return {"edges": _edges(view, maps, evaluation)}
     if not space.is_regional:
         return {}
     columns = {f"{item.method}_{item.statistic}": item.values for item in maps.items}
@@ -206,19 +218,21 @@ def _findings(
     features: dict[str, JsonObject] = {}
     for name, columns in dataset.columns.items():
         space = study.views[name].cohort.space
-        maps[name] = StatMaps(_maps_of_view(evaluation.final, name, columns), space)
-        view_tables[name] = _tables_of_view(study.views[name], maps[name], headline=evaluation.headline, splits=splits)
+        by_score = [_maps_of_view(of_score.final, name, columns) for of_score in evaluation.by_score]
+        maps[name] = StatMaps(maps_of_classes(evaluation.target, by_score), space)
+        view_tables[name] = _tables_of_view(study.views[name], maps[name], evaluation=evaluation, splits=splits)
         features[name] = {"atlases": atlas_titles(space), "n_features": space.size}
 
     tables = evaluation_tables(study, evaluation, splits)
     tables |= tables_of_views(view_tables)
     if evaluation.views is not None:
         tables["views"] = evaluation.views
+    models = [polyvertex_models(study, of_score, splits, mask_views) for of_score in evaluation.by_score]
     return Findings(
         target=evaluation.target.name,
         summary=evaluation_summary(evaluation, splits) | features_of_views(features) | _facts_of_models(evaluation),
         tables=tables,
         checks=study.checks({name: view.cohort.checks for name, view in study.views.items()}),
         maps=maps_of_views(maps),
-        models=polyvertex_models(study, evaluation, splits, mask_views),
+        models=with_classes(evaluation, splits, models),
     )

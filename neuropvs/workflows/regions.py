@@ -23,11 +23,13 @@ from neuropvs.learners.pat import GRID_SEARCHED, SurvivingRegressions
 from neuropvs.learners.regional import MOST_NESTED_FOLDS, FinalAlgorithm, RegionalLearner, Tuning
 from neuropvs.learners.registry import Entry, leading_methods
 from neuropvs.learners.single_split import large_cohorts_split, papers_split
+from neuropvs.models import Model
 from neuropvs.results.maps import StatMaps
 from neuropvs.runtime.steps import remembered
 from neuropvs.runtime.timing import step
 from neuropvs.workflows.atlases import atlas_of, atlas_titles, with_labels
-from neuropvs.workflows.by_view import features_of_views, maps_of_views, tables_of_views
+from neuropvs.workflows.by_class import class_tags, maps_of_classes, with_classes
+from neuropvs.workflows.by_view import Tables, features_of_views, maps_of_views, tables_of_views
 from neuropvs.workflows.covariates import announce_covariates
 from neuropvs.workflows.explanation import RegionsOfViews, explanation_maps, explanation_tables
 from neuropvs.workflows.final_models import LinearScore, linear_model
@@ -215,6 +217,37 @@ def _dropped(study: Study, splits: Splits, used_rows: np.ndarray) -> pd.DataFram
     return study.identified(pd.DataFrame({"reason": [reason] * len(rows)}), rows)
 
 
+def _tables_of_score(
+    study: Study, regions: RegionsOfViews, evaluation: Evaluation[FinalAlgorithm], splits: Splits
+) -> tuple[Tables, Tables]:
+    """The explanations of the final fits to one least-squares target, and the other tables about those fits."""
+    options = study.options
+    outside = None
+    if options.methods.compare_map:
+        outside = outside_map(options.methods.compare_map, options.atlas_choice, study.sample.space)
+    explanations = explanation_tables(
+        evaluation.final,
+        regions,
+        parts=options.methods.explain,
+        explained_rows=splits.final_train if splits.is_cross_validated else splits.held_out,
+        outside=outside,
+        work_dir=options.work_dir,
+    )
+    return explanations, _tuning_tables(evaluation.final) | _univariate_tables(study, evaluation, splits, regions.keys)
+
+
+def _models(
+    study: Study, regionals: Mapping[str, Regional], evaluation: Evaluation[FinalAlgorithm], splits: Splits
+) -> dict[str, Model]:
+    y_mean = float(evaluation.target.values(splits.final_train)[splits.final_train].mean())
+    models = {}
+    for method, final in evaluation.final.items():
+        if final.entry.explainer == "coefficients":
+            score = _linear_score(final, study, regionals, y_mean)
+            models[method] = linear_model(study, evaluation, splits, method, score)
+    return models
+
+
 def _findings(
     study: Study,
     regionals: Mapping[str, Regional],
@@ -223,37 +256,24 @@ def _findings(
     *,
     has_fences: bool,
 ) -> Findings:
-    options = study.options
-    finals = evaluation.final
+    finals = evaluation.by_score[0].final
     regions = RegionsOfViews({name: regional.cohort.space.region_names for name, regional in regionals.items()})
-    outside = None
-    if options.methods.compare_map:
-        outside = outside_map(options.methods.compare_map, options.atlas_choice, study.sample.space)
-    explanations = explanation_tables(
-        finals,
-        regions,
-        parts=options.methods.explain,
-        explained_rows=splits.final_train if splits.is_cross_validated else splits.held_out,
-        outside=outside,
-        work_dir=options.work_dir,
-    )
-    tables = evaluation_tables(study, evaluation, splits) | explanations | _tuning_tables(finals)
-    tables |= _univariate_tables(study, evaluation, splits, regions.keys)
+    tables = evaluation_tables(study, evaluation, splits)
+    explanations_by_score = []
+    for tag, of_score in zip(class_tags(evaluation.target), evaluation.by_score, strict=True):
+        explanations, about_fits = _tables_of_score(study, regions, of_score, splits)
+        explanations_by_score.append(explanations)
+        tables |= {stem + tag: table for stem, table in (explanations | about_fits).items()}
     tables["bootstrap"] = evaluation.assessment.draws().round(5)
     tables |= tables_of_views({name: {"coverage": regional.coverage} for name, regional in regionals.items()})
-
-    y_mean = float(evaluation.target.values(splits.final_train)[splits.final_train].mean())
-    models = {}
-    for method, final in finals.items():
-        if final.entry.explainer == "coefficients":
-            score = _linear_score(final, study, regionals, y_mean)
-            models[method] = linear_model(study, evaluation, splits, method, score)
+    models = [_models(study, regionals, of_score, splits) for of_score in evaluation.by_score]
 
     maps = {}
     features: dict[str, JsonObject] = {}
     for name, regional in regionals.items():
         space = regional.cohort.space
-        maps[name] = StatMaps(explanation_maps(regions.rows_of(name, explanations)), space, regional.atlas)
+        by_score = [explanation_maps(regions.rows_of(name, explanations)) for explanations in explanations_by_score]
+        maps[name] = StatMaps(maps_of_classes(evaluation.target, by_score), space, regional.atlas)
         titles = atlas_titles(study.views[name].sample.space, regional.atlas)
         features[name] = {"atlases": titles, "n_features": space.size}
     summary = evaluation_summary(evaluation, splits) | features_of_views(features)
@@ -274,7 +294,7 @@ def _findings(
         tables=tables,
         checks=checks,
         maps=maps_of_views(maps),
-        models=models,
+        models=with_classes(evaluation, splits, models),
         dropped=_dropped(study, splits, used_rows),
         rows=used_rows,
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from neuropvs.cohort.sample import Cohort
 from neuropvs.evaluation.design import Design
-from neuropvs.evaluation.targets import Target
+from neuropvs.evaluation.targets import Target, check_is_one_number
 from neuropvs.models import Preprocessing
 from neuropvs.models.from_summaries import score_widening
 from neuropvs.models.shared import RemovedCovariates, Shared
@@ -30,6 +30,8 @@ def share_writers(
     """The functions that add reference.npz, and for a target summary.npz, to a result's folder."""
     log.warning("Summary and reference files are not anonymous: someone who has a map may tell whether it took part.")
     n_rows = len(cohort.table)
+    if target:
+        check_is_one_number(target, "--share")
     # Without a target, a random one shows what the covariates add to a typical score.
     y = target.values(np.arange(n_rows)) if target else np.random.default_rng(0).standard_normal(n_rows)
     summary = summarise(cohort.data, y, **design.keywords)
@@ -47,7 +49,6 @@ def share_writers(
     shared_reference = Shared(reference, cohort.space, preprocessing, covariates=removed)
     if target is None:
         return [shared_reference.save]
-    shared_summary = Shared(
-        summary, cohort.space, preprocessing, target=target.name, levels=target.levels, covariates=removed
-    )
+    levels = target.levels if target.kind == "binary" else None
+    shared_summary = Shared(summary, cohort.space, preprocessing, target=target.name, levels=levels, covariates=removed)
     return [shared_reference.save, shared_summary.save]

@@ -1,0 +1,117 @@
+"""Held-out probabilities of classes. Each fold's link is learnt from scores that inner fits held out.
+
+Arrays of scores start with n_scores, which is 1 unless the target is multiclass, and then one for each class.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from neuropvs.evaluation.class_link import ClassLink
+from neuropvs.evaluation.dataset import Dataset
+from neuropvs.evaluation.design import Design
+from neuropvs.evaluation.fold_set import FoldSet, held_out_mean
+from neuropvs.evaluation.folds import Fold, make_folds
+from neuropvs.evaluation.learner import Learner
+from neuropvs.evaluation.targets import Target
+
+N_INNER_FOLDS = 3
+# The inner fits triple a repeat's cost, and the mean of more repeats than these hardly differs.
+MOST_LINKED_REPEATS = 5
+
+
+class Probabilities(NamedTuple):
+    """One model's probabilities for every row. They are NaN in a row that was never held out."""
+
+    values: np.ndarray  # (n_rows, n_classes)
+    shares: np.ndarray  # (n_rows, n_classes) or (n_classes,): of each class among those who trained the model
+    final_link: ClassLink | None = None
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """The class whose probability is the most above its share, which is best for balanced accuracy."""
+        return np.argmax(self.values / self.shares, axis=1)
+
+
+class Term(NamedTuple):
+    """What the covariates or the brain add to a prediction. Both have the shape (n_scores, n_folds, n_rows)."""
+
+    outer: np.ndarray  # from each fold's fit
+    inner: np.ndarray  # in training rows, from the inner fit that left them out; NaN in other rows
+
+
+class NestedFolds:
+    """One repeat's folds, with each one's training rows dealt into inner folds of whole families."""
+
+    def __init__(self, folds: FoldSet, design: Design, target: Target) -> None:
+        self.folds = folds
+        self._design = design
+        self._codes = target.codes
+        self._n_classes = len(target.levels or ())
+        by_score = np.array([scored.codes for scored in target.for_least_squares()], dtype=float)
+        self._targets = np.repeat(by_score[:, None], len(folds.folds), axis=1)
+
+    def _inner_folds_of(self, train: np.ndarray) -> list[Fold]:
+        design = self._design
+        families = design.families[train]
+        groups = families if len(np.unique(families)) >= N_INNER_FOLDS else None
+        sites = None if design.site_codes is None else design.site_codes[train]
+        inner_folds = make_folds(len(train), N_INNER_FOLDS, groups, sites, self.folds.seed)
+        return [Fold(train[inner.train], train[inner.test]) for inner in inner_folds]
+
+    @cached_property
+    def _inner(self) -> list[FoldSet]:
+        """The first inner fold of every fold, then the second, and so on."""
+        by_fold = [self._inner_folds_of(fold.train) for fold in self.folds.folds]
+        return [FoldSet(self.folds.covariates, folds, seed=self.folds.seed) for folds in zip(*by_fold, strict=True)]
+
+    def _left_out(self, by_inner_fold: Sequence[np.ndarray]) -> np.ndarray:
+        joined = np.full(self._targets.shape, np.nan)
+        for folds, values in zip(self._inner, by_inner_fold, strict=True):
+            np.copyto(joined, values, where=folds.in_test)
+        return joined
+
+    def covariate_term(self, removing: FoldSet) -> Term:
+        """What the covariates of `removing`, which has the same folds, add to the training mean."""
+
+        def centred_fit(folds: FoldSet) -> np.ndarray:
+            fitted = np.array([folds.fitted(values) for values in self._targets])
+            return fitted - folds.training_mean(self._targets)
+
+        inner = [centred_fit(folds.with_covariates(removing.covariates)) for folds in self._inner]
+        return Term(centred_fit(removing), self._left_out(inner))
+
+    def inner_scores(self, dataset: Dataset, learner: Learner, method: str) -> np.ndarray:
+        """`Term.inner` of a method that makes no inner fits of its own."""
+        by_inner_fold = []
+        for folds in self._inner:
+            by_score = learner.fit_folds(dataset, folds, self._targets)
+            by_inner_fold.append(np.array([fits[method].leading_scores for fits in by_score]))
+        return self._left_out(by_inner_fold)
+
+    def links(self, terms: Sequence[Term]) -> list[ClassLink]:
+        """One for each fold."""
+        links = []
+        for fold in range(len(self.folds.folds)):
+            inputs = np.array([term.inner[:, fold] for term in terms])
+            is_judged = np.isfinite(inputs).all(axis=(0, 1))
+            links.append(ClassLink.fit(inputs[..., is_judged], self._codes[is_judged], self._n_classes))
+        return links
+
+
+def held_out_probabilities(repeats: Sequence[NestedFolds], terms: Sequence[Sequence[Term]]) -> Probabilities:
+    """Each row's mean over the folds that held it out. `terms` holds each repeat's."""
+    probabilities = []
+    shares = []
+    links_by_repeat = [nested.links(of_repeat) for nested, of_repeat in zip(repeats, terms, strict=True)]
+    for links, of_repeat in zip(links_by_repeat, terms, strict=True):
+        outer = np.array([term.outer for term in of_repeat])
+        by_fold = np.array([link(outer[:, :, fold]) for fold, link in enumerate(links)])
+        probabilities.append(np.moveaxis(by_fold, -1, 0))
+        shares.append(np.array([link.shares for link in links]).T[..., None])
+
+    folds = [nested.folds for nested in repeats]
+    final_link = links_by_repeat[0][-1]
+    return Probabilities(held_out_mean(folds, probabilities).T, held_out_mean(folds, shares).T, final_link)
