@@ -11,7 +11,7 @@ import numpy as np
 from neuropvs.brain import BrainMap, Edges, Space
 from neuropvs.brain.nodes import can_match, matching_edges, names_fit, nodes_in_words
 from neuropvs.brain.space import EdgeValues
-from neuropvs.cohort.map_sources import MapSource
+from neuropvs.cohort.map_sources import HeldMap, MapSource
 from neuropvs.errors import DataError, UsageError
 
 log = logging.getLogger(__name__)
@@ -82,6 +82,13 @@ def cohort_space(spaces: Sequence[Space], judgements: Sequence[EdgeValues | None
     named = [space for space in spaces if space.network.names]
     space = _with_all_nodes(named) if 2 * len(named) > len(spaces) else max(spaces, key=spaces.count)
     return replace(space, edge_values=_judge_cohort(judgements))
+
+
+def statistic_held_by(source: MapSource) -> str | None:
+    """What a BrainMap's own Space says that its values are, as a word for --stat. Files and arrays do not say."""
+    if isinstance(source, HeldMap) and isinstance(source.image, BrainMap) and source.image.space.edge_values:
+        return STATISTICS[source.image.space.edge_values]
+    return None
 
 
 def with_settled_values(space: Space, *, stated: str | None, named: str | None, model_space: Space | None) -> Space:

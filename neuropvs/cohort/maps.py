@@ -204,8 +204,9 @@ class Maps:
         self._check_options_apply()
         if self._probed.space.is_connectivity:
             named = entities_of(file_name_of(self._example)).get("stat")
+            stated = self.selection.stat or connectivity.statistic_held_by(self._example)
             return connectivity.with_settled_values(
-                self._probed.space, stated=self.selection.stat, named=named, model_space=self.onto
+                self._probed.space, stated=stated, named=named, model_space=self.onto
             )
         if self.sides_are_assumed:
             log.warning(

@@ -175,6 +175,12 @@ def test_a_cohort_says_what_its_values_are_and_keeps_them(make, edge_values):
     assert load_cohort(people(make), stat="strength").space.edge_values == "other"
 
 
+def test_a_brain_map_says_itself_what_its_values_are():
+    in_z = load_cohort(people(correlations), stat="z")
+    maps = people(lambda row: neuropvs.BrainMap(in_z.data[row], in_z.space))
+    assert load_cohort(maps).space.edge_values == "z"
+
+
 def test_a_missing_code_among_correlations_is_refused():
     def with_code(seed):
         matrix = correlations(seed)
