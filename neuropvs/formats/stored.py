@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -32,13 +32,12 @@ class Stored(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def write_stored(path: Path, kind: str, content: Stored) -> None:
+def write_stored(file: BinaryIO, kind: str, content: Stored) -> None:
     """Write a file. `kind` says what it is, so that a summary is never taken for a model."""
     metadata = {"written_by": f"neuropvs {__version__}", **content.metadata}
     metadata_text = json.dumps(metadata, default=lambda numpy_value: numpy_value.tolist())
     header = {"kind": np.array(kind), "format_version": np.array(FORMAT_VERSION), "metadata": np.array(metadata_text)}
-    with path.open("wb") as file:
-        np.savez(file, allow_pickle=False, **header, **space_to_arrays(content.space), **content.arrays)
+    np.savez(file, allow_pickle=False, **header, **space_to_arrays(content.space), **content.arrays)
 
 
 def _claimed_bytes(path: Path) -> int:

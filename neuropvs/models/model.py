@@ -1,17 +1,17 @@
 """The one type that scores a map, is saved and is loaded."""
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import joblib
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike
 
 from neuropvs.brain import Space
-from neuropvs.brain.arrays import space_to_arrays
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.evaluation.inputs import masked_as_nan
 from neuropvs.formats.sidecars import JsonObject
@@ -303,13 +303,15 @@ class Model:
         if file.suffix.lower() != ".npz" or file.is_dir():
             file = file / f"model-{self.method}.npz"
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_stored(file, "model", self._stored())
+        with file.open("wb") as opened:
+            write_stored(opened, "model", self._stored())
         return file
 
     def fingerprint(self) -> str:
-        """Text that changes whenever the content of the model's file would."""
-        stored = self._stored()
-        return str(joblib.hash((stored.metadata, space_to_arrays(stored.space), stored.arrays)))
+        """The checksum that the model's file would have."""
+        content = io.BytesIO()
+        write_stored(content, "model", self._stored())
+        return xxhash.xxh3_128_hexdigest(content.getvalue())
 
     def _stored(self) -> Stored:
         formula = store_formula(self.views, self.rule)

@@ -56,7 +56,8 @@ class Shared(Generic[Content]):
             "covariates": self.covariates,
         }
         kind = _kind_of(type(self.content))
-        write_stored(folder / f"{kind}.npz", kind, Stored(metadata, self.space, arrays))
+        with (folder / f"{kind}.npz").open("wb") as file:
+            write_stored(file, kind, Stored(metadata, self.space, arrays))
 
 
 def read_shared(path: Path, content_type: type[Content]) -> Shared[Content]:

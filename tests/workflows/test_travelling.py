@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 
 from neuropvs import BrainMap, analyse, anatomy, load_model
@@ -215,3 +216,18 @@ def test_a_model_of_masks_scores_files_with_other_axes(tmp_path, cli):
     cli(folder, tmp_path / "out", "participant", "--model", result.model.save(tmp_path))
     target_mean = read_tsv(folder / "participants.tsv")["cognition"].mean()
     np.testing.assert_allclose(read_tsv(tmp_path / "out/scores.tsv")["score"], target_mean + in_memory, atol=1e-4)
+
+
+def test_a_regional_model_of_two_views_is_least_squares_on_both():
+    rng = np.random.default_rng(0)
+    ids = [f"sub-{number:02d}" for number in range(60)]
+    regions = ["Left-Hippocampus", "Right-Hippocampus", "Left-Amygdala"]
+    brain = {name: pd.DataFrame(rng.uniform(1, 2, (60, 3)), index=ids, columns=regions) for name in ("early", "late")}
+    design = np.column_stack([np.ones(60), brain["early"], brain["late"]])
+    memory = design @ rng.normal(size=7) + rng.normal(size=60)
+    options = {"analysis": "regions", "algorithms": "ols", "explain": "none", "permutations": 0}
+    results = analyse(brain, phenotype=pd.DataFrame({"memory": memory}, index=ids), target="memory", **options)
+
+    reordered = {"late": brain["late"][regions[::-1]], "early": brain["early"]}
+    scores = score(reordered, results["memory"]["regions"].model)
+    np.testing.assert_allclose(scores["score"], design @ np.linalg.lstsq(design, memory)[0], atol=1e-4)
