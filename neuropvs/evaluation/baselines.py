@@ -14,6 +14,7 @@ from neuropvs.evaluation.assessment import Assessment, assess
 from neuropvs.evaluation.basis import covariate_basis
 from neuropvs.evaluation.bootstrap import Predictions
 from neuropvs.evaluation.covariates import DesignMatrix
+from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.fold_set import FoldSet
 from neuropvs.evaluation.held_out import HeldOut
 from neuropvs.evaluation.intervals import TrainingNoise
@@ -40,19 +41,35 @@ class Baselines:
         return self.table.set_index("model").loc[model]
 
 
+def _hide_who_lacks(curves: np.ndarray, has_measure: np.ndarray) -> None:
+    """Give the rows that lack a measure the mean of each column of its curve, in place.
+
+    They all hold one value. A curve could bend to meet them there, and so predict from who lacks a view.
+    """
+    lacking = curves[~has_measure]
+    if len(lacking) < 2:
+        return
+    is_of_measure = np.isclose(lacking, lacking[0]).all(axis=0)
+    curves[np.ix_(~has_measure, is_of_measure)] = curves[np.ix_(has_measure, is_of_measure)].mean(axis=0)
+
+
 class BaselineFolds:
     """The folds of every repeat, removing the columns of each simpler model in turn. No target is needed."""
 
-    def __init__(self, splits: Splits, n_repeats: int, global_measure: np.ndarray | None) -> None:
+    def __init__(self, splits: Splits, n_repeats: int, dataset: Dataset) -> None:
         self.splits = splits
         self.repeats = splits.repeats(n_repeats)
-        self._global_measure = global_measure
+        self._global_measure = dataset.global_measure
+        self._has_measure = [view.is_present for view in dataset.views.values() if view.global_measure is not None]
         self._trainings = [fold.train for fold in splits.folds] if splits.holds_out_sites else None
 
     def _with_global_curve(self, covariates: DesignMatrix, measure: np.ndarray) -> DesignMatrix:
         design = self.splits.design
         curve = covariate_basis(measure, design.n_rows, groups=design.families, trainings=self._trainings).matrix
-        return DesignMatrix(np.column_stack([covariates.columns, curve.columns]), covariates.sites)
+        columns = curve.columns.copy()
+        for has_measure in self._has_measure:
+            _hide_who_lacks(columns, has_measure)
+        return DesignMatrix(np.column_stack([covariates.columns, columns]), covariates.sites)
 
     @cached_property
     def by_model(self) -> dict[str, list[FoldSet]]:

@@ -170,7 +170,7 @@ class _Evaluator(Generic[Final]):
             except DataError as error:
                 log.warning("The baselines cannot be cross-validated, so there are none. %s", error)
                 return None
-        return BaselineFolds(splits, len(self.repeats), self.dataset.global_measure)
+        return BaselineFolds(splits, len(self.repeats), self.dataset)
 
     def _baselines(self, scoring: Scoring, values: list[np.ndarray], headline: HeldOut[Final]) -> Baselines:
         folds = self._baseline_folds

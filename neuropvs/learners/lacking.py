@@ -7,6 +7,7 @@ import numpy as np
 from neuropvs.evaluation.blocks import BlockMatrix
 from neuropvs.evaluation.covariates import Adjustment, DesignMatrix
 from neuropvs.evaluation.dataset import Dataset, View
+from neuropvs.evaluation.fold_set import FoldSet
 
 
 class _FilledByCovariates:
@@ -37,6 +38,19 @@ def filled_by_covariates(dataset: Dataset, covariates: DesignMatrix) -> Dataset:
     if covariates.size == 0 or dataset.has_every_view.all():
         return dataset
     return Dataset({name: _filled_view(view, covariates) for name, view in dataset.views.items()})
+
+
+def beyond_lacking(targets: np.ndarray, dataset: Dataset, folds: FoldSet) -> np.ndarray:
+    """Each fold's target, of shape (n_folds, n_rows), less what the covariates and lacking each view explain.
+
+    A non-linear model can tell the filled rows from the others. If patients lack a view more often, it would predict
+    the diagnosis from that alone.
+    """
+    lacks_view = [~view.is_present for view in dataset.views.values() if not view.is_present.all()]
+    if not lacks_view:
+        return targets
+    covariates = DesignMatrix(np.column_stack([folds.covariates.columns, *lacks_view]), folds.covariates.sites)
+    return folds.with_covariates(covariates).residual(targets)
 
 
 def _filled_view(view: View, covariates: DesignMatrix) -> View:

@@ -11,12 +11,13 @@ from neuropvs.algorithms.fitted import Search, Tuned
 from neuropvs.algorithms.models import KernelModel
 from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.covariates import Adjustment
-from neuropvs.evaluation.dataset import MAIN_VIEW, Dataset
+from neuropvs.evaluation.dataset import Dataset
 from neuropvs.evaluation.fold_set import FoldSet
 from neuropvs.evaluation.folds import make_folds
 from neuropvs.evaluation.learner import FoldFits
 from neuropvs.evaluation.significance import StandIn
 from neuropvs.evaluation.splits import Splits
+from neuropvs.learners.lacking import beyond_lacking
 from neuropvs.learners.preparation import Prepared, Training, fences
 from neuropvs.learners.registry import Entry
 from neuropvs.learners.stand_ins import StandIns
@@ -71,7 +72,8 @@ class FinalAlgorithm:
         return np.asarray(vars(model)["coef_"]), float(vars(model)["intercept_"])
 
 
-def _training(entry: Entry, prepared: Prepared, tuning: Tuning, n_folds: int, seed: int) -> Training:
+def _training(entry: Entry, prepared: Prepared, tuning: Tuning, seed: int, *, is_nested: bool) -> Training:
+    n_folds = min(tuning.n_folds, MOST_NESTED_FOLDS) if is_nested else tuning.n_folds
     train = prepared.train
     families = tuning.families[train]
     sites = None if tuning.sites is None else tuning.sites[train]
@@ -85,6 +87,7 @@ def _training(entry: Entry, prepared: Prepared, tuning: Tuning, n_folds: int, se
         folds=make_folds(len(train), min(n_folds, max(n_families, 2)), families, sites, seed),
         search=tuning.search,
         seed=seed,
+        is_nested=is_nested,
     )
 
 
@@ -107,7 +110,7 @@ def _nested_scores(
     prepared = Prepared(X, y, adjustment, clips=clips)
     if prepared.y_sd == 0:
         return np.zeros((0, len(X)))
-    training = _training(entry, prepared, tuning, min(tuning.n_folds, MOST_NESTED_FOLDS), seed)
+    training = _training(entry, prepared, tuning, seed, is_nested=True)
     return _scores(entry, _fit(entry, training), prepared)
 
 
@@ -140,8 +143,6 @@ class RegionalLearner:
     ----------
     entry : Entry
     tuning : Tuning
-    view : str
-        The dataset's view that holds the regions.
     follows_paper : bool
         Whether outliers are left as they are, and the test part is standardised by itself, as by Pat et al.
     call : function
@@ -153,13 +154,11 @@ class RegionalLearner:
         entry: Entry,
         tuning: Tuning,
         *,
-        view: str = MAIN_VIEW,
         follows_paper: bool = False,
         call: Caller = call_directly,
     ) -> None:
         self.entry = entry
         self.tuning = tuning
-        self.view = view
         self.follows_paper = follows_paper
         self.methods = [entry.name]
         self.rows_to_settle = entry.rows_to_settle
@@ -168,21 +167,23 @@ class RegionalLearner:
 
     def _clips(self, dataset: Dataset) -> bool:
         """Clipping the means of masks would erase every lesion."""
-        return not self.follows_paper and not dataset.views[self.view].are_masks
+        return not self.follows_paper and dataset.has_usual_quartiles
 
     def _fit_final(self, X: np.ndarray, y: np.ndarray, folds: FoldSet, clips: bool) -> FinalAlgorithm:
         scaled_by_itself = folds.folds[-1].test if self.follows_paper else None
         prepared = Prepared(X, y, folds.adjustments[-1], clips=clips, scaled_by_itself=scaled_by_itself)
-        training = _training(self.entry, prepared, self.tuning, self.tuning.n_folds, folds.seed)
+        training = _training(self.entry, prepared, self.tuning, folds.seed, is_nested=False)
         tuned = self._call(_fit, self.entry, training)
         return FinalAlgorithm(self.entry, tuned, prepared, training)
 
     def fit_folds(
         self, dataset: Dataset, folds: FoldSet, targets: np.ndarray
     ) -> Iterator[dict[str, FoldFits[FinalAlgorithm]]]:
-        X = dataset.views[self.view].dense()
+        X = dataset.joined.dense()
         clips = self._clips(dataset)
         for values in targets:
+            if not self.entry.is_linear:
+                values = beyond_lacking(values, dataset, folds)
             nested = list(zip(folds.adjustments, values, strict=True))
             if folds.ends_with_final:
                 nested.pop()
@@ -196,9 +197,12 @@ class RegionalLearner:
 
     def stand_ins(self, dataset: Dataset, splits: Splits, method: str) -> list[StandIn]:
         if self._stand_ins is None:
-            X = dataset.views[self.view].dense()
+            X = dataset.joined.dense()
             if self._clips(dataset):
                 X = X.clip(*fences(X))
             self._stand_ins = StandIns(as_blocks(X), splits)
         linear: list[StandIn] = [self._stand_ins.ridge, self._stand_ins.strongest_feature]
-        return linear if self.entry.is_linear else [*linear, self._stand_ins.kernel_ridge]
+        # The kernel would find who lacks a view, and take whatever sets them apart for signal.
+        if self.entry.is_linear or not dataset.has_every_view.all():
+            return linear
+        return [*linear, self._stand_ins.kernel_ridge]

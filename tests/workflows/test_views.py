@@ -190,6 +190,16 @@ def test_regions_of_all_views_share_one_model():
     assert result.maps["thickness"]["importance"].values.max() < 0.2
 
 
+def test_who_lacks_a_view_is_no_signal():
+    """The brain data are noise, but those who lack a view have far higher targets."""
+    table = outcome(np.arange(N) < 20)
+    brain = {"thickness": regional(1), "area": regional(2).iloc[20:]}
+    options = {"analysis": "regions", "algorithms": "svrRbf", "explain": "none", "folds": 3, "permutations": 49}
+    result = neuropvs.analyse(brain, phenotype=table, target="y", **options)["y"]["regions"]
+    assert result.by_method["r2"]["svrRbf"] < 0.05
+    assert not result.methods_with_signal
+
+
 def test_every_views_global_measure_is_a_baseline_and_can_be_removed():
     brain = {"thickness": regional(1), "area": regional(2)}
     table = outcome(3 * (regional(1).mean(axis=1) + regional(2).mean(axis=1)))

@@ -223,7 +223,8 @@ class RegionsSection(PredictionSection):
         return sentences(
             f"Following Pat et al. 2023, regional models used {regions}.",
             first.cohort.get("n_with_every_view", first.cohort["n"]) < first.cohort["n"]
-            and "Where a row lacked a view, its regions took their means, or what the covariates predicted of them.",
+            and "Where a row lacked a view, its regions took their means, or what the covariates predicted of them. "
+            "Any non-linear model was fitted to the target less the effect of lacking each view.",
             cls._holding_out_text(sections),
             first.summary["fences"] and outliers,
             phrases.adjustment(first, "the regions and the target, as estimated in the training rows"),
