@@ -97,7 +97,8 @@ def accuracy_in_new_people(people: People, y: np.ndarray, share: float, method: 
     with_global = DesignMatrix(np.column_stack([covariates.columns, curve.columns]), covariates.sites)
     folds = FoldSet(covariates, [Fold(cohort, new)])
     learner = PolyvertexLearner(entries_named(method, "pvs"), np.arange(n_rows))
-    (fits,) = learner.fit_folds(Dataset.of(View(as_blocks(people.maps))), folds, targets[None, None])
+    dataset = Dataset.of(View(as_blocks(people.maps)), people.maps.mean(axis=1))
+    (fits,) = learner.fit_folds(dataset, folds, targets[None, None])
     score = fits[method].scores[0, 0]
 
     fitted = folds.adjustments[0].fitted(targets)
@@ -139,7 +140,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
-    parser.add_argument("--method", default="pvsAuto")
+    parser.add_argument("--method", default="combined")
     options = parser.parse_args()
     print("| N | Signal | r | R² | Covariates' gain | Global gain | Brain's gain |\n" + "|---" * 7 + "|")
     outside = []

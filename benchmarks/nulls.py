@@ -41,23 +41,26 @@ SELECTORS = {
 
 def association_findings(cohort: Simulated, seed: int, permutations: int = PERMUTATIONS) -> dict[str, float]:
     result = analyse(cohort, "association", seed, tfce=cohort.is_on_grid, permutations=permutations)
-    maps = {statistic: result.maps[method, statistic].values for method, statistic in result.maps if method == "association"}
+    maps = {
+        statistic: result.maps[method, statistic].values for method, statistic in result.maps if method == "association"
+    }
     found = {title: np.nanmin(maps[name]) < ALPHA for name, title in CORRECTIONS.items() if name in maps}
     return found | {"Uncorrected": np.sum(maps["p"] < ALPHA) / result.summary["n_features"]}
 
 
-def findings(cohort: Simulated, analysis: str, seed: int) -> dict[str, float]:
+def findings(cohort: Simulated, analysis: str, seed: int, **options: object) -> dict[str, float]:
     """Whether each test found anything. For the uncorrected p, the share of features that it marks."""
     if analysis == "association":
         return association_findings(cohort, seed)
     if analysis == "pvs":
-        return {"PVS": analyse(cohort, "pvs", seed).summary["signal"]}
+        return {"PVS": analyse(cohort, "pvs", seed, **options).summary["signal"]}
     cohort = replace(cohort, maps=cohort.maps[:, :: -(-cohort.maps.shape[1] // MOST_REGIONS)])
     if analysis == "selection":
         table = analyse(cohort, "regions", seed, algorithms=LINEAR, explain=("selection",)).tables["selection"]
         return table.groupby("method")["selected"].any()[list(SELECTORS)].rename(SELECTORS).to_dict()
     algorithms = ("randomForest",) if analysis == "forest" else LINEAR
-    return {"Regions": analyse(cohort, "regions", seed, algorithms=algorithms, explain=("none",)).summary["signal"]}
+    result = analyse(cohort, "regions", seed, algorithms=algorithms, explain="none", **options)
+    return {"Regions": result.summary["signal"]}
 
 
 def one_run(name: str, run: int, analyses: tuple[str, ...], seed: int) -> dict[str, float]:

@@ -17,7 +17,7 @@ from joblib import Parallel, delayed
 
 import neuropvs
 
-PVS = {"analysis": "pvs", "pvs_methods": ["pvsAuto", "pvsB"]}
+PVS = {"analysis": "pvs", "pvs_methods": ["combined", "pvsAuto", "pvsB"]}
 ELASTIC_NET = {"analysis": "regions", "algorithms": "elasticNet", "explain": "none"}
 # The cohort's size, the analysis, and the limit on the SD of r.
 STUDIES = [(60, PVS, 0.015), (200, ELASTIC_NET, 0.03)]

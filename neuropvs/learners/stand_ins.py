@@ -7,7 +7,7 @@ whole cohort, which no target steers, and a permutation then costs a few small p
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -28,6 +28,8 @@ PENALTIES = np.array([1 / 3, 1 / 30, 1 / 300])
 MOST_ROWS_FOR_ALL_COMPONENTS = 1500
 LEADING_COMPONENTS = 500
 MOST_LANDMARKS = 1000
+# Bonferroni's p takes one pass over the matrix. Below this, the less cautious p from permutations may decide the test.
+WORTH_PERMUTING = 0.3
 # Averaging over more repeats than these adds no power.
 ROWS_TO_SETTLE = 300
 MOST_REPEATS = 4
@@ -127,27 +129,32 @@ def _batch_statistics(number: int, stand_in: "RidgeStandIn | BestView", permutat
 class StrongestFeature:
     """The most significant single feature, which finds a signal that is too sparse for ridge regression.
 
-    Bonferroni's p of its studentised t already holds its error rate. So it needs no permuting: the permuted targets
-    are given the evenly spread p-values that a test without Bonferroni's caution would give them.
+    The family-wise p of its studentised t already holds its error rate. So the permuted targets need not be tested:
+    they are given the evenly spread p-values that an exact test would give them.
     """
 
-    description = "the strongest single feature, with Bonferroni's correction"
+    description = "the strongest single feature, with a family-wise correction"
 
     def __init__(self, matrix: BlockMatrix, design: Design) -> None:
         self._matrix = matrix
         self._design = design
 
-    def _smallest_p(self, residuals: np.ndarray) -> float:
+    def _smallest_p(self, permutations: Permutations) -> float:
         """It is 1 for a target whose variance lies in too few families for a t, and the other stand-ins then decide."""
         with suppress(DataError), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* has most of its variance in about")
-            association = associate(self._matrix, residuals, **self._design.keywords)
-            return float(np.nanmin(association.p_bonferroni))
+            test = partial(associate, self._matrix, permutations.residuals, **self._design.keywords)
+            bonferroni = float(np.nanmin(test().p_bonferroni))
+            if not 1 / (1 + permutations.count) < bonferroni < WORTH_PERMUTING:
+                return bonferroni
+            family_wise = test(permutations=permutations.count, seed=permutations.seed).p_fwe
+            assert family_wise is not None
+            return float(np.nanmin(family_wise))
         return 1.0
 
     def tail_shares(self, permutations: Permutations) -> np.ndarray:
         evenly_spread = np.arange(1, permutations.count + 1) / (1 + permutations.count)
-        observed = max(self._smallest_p(permutations.residuals), evenly_spread[0])
+        observed = max(self._smallest_p(permutations), evenly_spread[0])
         return np.append(observed, evenly_spread)[None]
 
 
