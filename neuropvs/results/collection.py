@@ -58,9 +58,9 @@ class Results:
     >>> results = neuropvs.analyse(regions, phenotype=table, target="memory", repeats=1)
     >>> result = results["memory"]["pvs"]
     >>> result.headline
-    'pvsAuto'
+    'combined'
     >>> result.maps["pattern"]
-    <BrainMap 'pvsAuto pattern': 3 regions>
+    <BrainMap 'combined pattern': 3 regions>
     >>> figure = result.plot_performance()
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     output = results.save(folder, skip_report=True)

@@ -99,7 +99,7 @@ def analyse(
     >>> results = neuropvs.analyse(regions, phenotype=table, target="memory", repeats=1)
     >>> performance = results["memory"]["pvs"].performance
     >>> performance.query("headline")[["method", "signal"]].values.tolist()
-    [['pvsAuto', True]]
+    [['combined', True]]
     """
     if level not in ("group", "participant"):
         raise UnknownLevelError(f"The level is group or participant, not {level!r}.")
