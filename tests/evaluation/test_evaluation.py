@@ -169,17 +169,19 @@ def test_differences_are_corrected_for_the_number_of_pairs():
     assert sum(corrected) <= 4 and sum(uncorrected) > 12
 
 
-def test_cross_validated_intervals_of_pure_noise_allow_for_twice_the_variance():
+def test_cross_validated_intervals_allow_for_twice_the_variance_of_noise_but_not_of_signal():
     rng = np.random.default_rng(0)
     y, scores = rng.normal(size=(2, 400))
-    # Each fold's scores are the mean noise of its training rows, and hold no signal.
     in_train = np.arange(400) % 10 != np.arange(10)[:, None]
-    fold_scores = (in_train * y) @ rng.normal(size=(400, 400))
-    noise = TrainingNoise(in_train, np.tile(y, (10, 1)), {"a": fold_scores})
-    row = assessed(y, {"a": scores}, noise=noise).performance().iloc[0]
-    fixed = assessed(y, {"a": scores}).performance().iloc[0]
-    assert fixed["r_high"] - fixed["r_low"] == pytest.approx(2 * 1.96 / np.sqrt(400), rel=0.1)
-    assert row["r_high"] - row["r_low"] == pytest.approx(np.sqrt(2) * (fixed["r_high"] - fixed["r_low"]), rel=0.1)
+    # A score of noise is a sum over its fold's training targets. A score of signal is the same in every fold.
+    by_fold = {"noise": (in_train * y) @ rng.normal(size=(400, 400)), "signal": np.tile(scores, (10, 1))}
+    noise = TrainingNoise(in_train, np.tile(y, (10, 1)), by_fold)
+    assert (noise.share("noise"), noise.share("signal")) == pytest.approx((1, 0), abs=0.1)
+
+    rows = assessed(y, dict.fromkeys(by_fold, scores), noise=noise).performance().set_index("method")
+    widening = (rows["r_high"] - rows["r_low"]) / (2 * 1.96 / np.sqrt(400))
+    assert widening["signal"] == pytest.approx(1, rel=0.1)
+    assert widening["noise"] > np.sqrt(2)  # How much more is the business of benchmarks/coverage.py.
 
 
 def test_the_held_out_test_holds_when_patients_vary_more():

@@ -263,9 +263,10 @@ def test_the_aomic_tables_as_they_are(real_data, tmp_path, cli):
     assert read_tsv(tmp_path / "out/group/sex/regions/performance.tsv").set_index("method")["auc"]["elasticNet"] > 0.75
     assert read_tsv(tmp_path / "out/group/sex/regions/coverage.tsv")["analysed"].sum() == 167
     mixed = [*tables, *folder.glob("*thickness_hemi-lh*")]
-    assert "one measure" in cli(
-        folder, tmp_path / "mixed", "group", "--region-table", *mixed, "--target", "sex", code=65
-    )
+    options = ["--target", "sex", "--pvs-methods", "pvsB", "--folds", 2]
+    cli(folder, tmp_path / "mixed", "group", "--region-table", *mixed, *options)
+    weights = read_tsv(tmp_path / "mixed/group/sex/pvs/weights.tsv")
+    assert weights["view"].value_counts().to_dict() == {"volume": 148, "thickness": 74, "aseg": 19}
 
 
 @pytest.mark.parametrize("nothing", ["", "n/a", "NaN"])
