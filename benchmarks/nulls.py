@@ -1,6 +1,6 @@
 """How often the default analyses report a finding where there is none.
 
-    python -m benchmarks.nulls [--runs 300] [--only NAME...] [--keep FOLDER]
+    python -m benchmarks.nulls [--runs 300] [--only NAME...] [--analyses pvs regions] [--keep FOLDER]
 
 It measures error rates, not time. It prints a table, and fails if any rate is over 8%. The rows on real brains need
 NEUROPVS_TEST_DATA.
@@ -26,10 +26,13 @@ from neuropvs.runtime.threads import use_threads
 
 LIMIT = 0.08
 LINEAR = ("univariateFdr", "univariateBonferroni", "ols", "elasticNet")
+ANALYSES = ["pvs", "association", "regions", "forest", "selection"]
 SLOW = ("forest", "selection")
 SLOW_SHARE = 0.5
 PERMUTATIONS = 200
 MOST_REGIONS = 50
+TESTED_SCORES = ("combined", "pvsB")
+REPEATS = 2  # Small cohorts would repeat up to 40 times, and the study would take many hours.
 CORRECTIONS = {"pFwe": "Max t", "pTfce": "TFCE", "pFdr": "FDR", "pBonferroni": "Bonferroni"}
 SELECTORS = {
     "ols": "OLS selects",
@@ -48,12 +51,13 @@ def association_findings(cohort: Simulated, seed: int, permutations: int = PERMU
     return found | {"Uncorrected": np.sum(maps["p"] < ALPHA) / result.summary["n_features"]}
 
 
-def findings(cohort: Simulated, analysis: str, seed: int, **options: object) -> dict[str, float]:
+def findings(cohort: Simulated, analysis: str, seed: int) -> dict[str, float]:
     """Whether each test found anything. For the uncorrected p, the share of features that it marks."""
     if analysis == "association":
         return association_findings(cohort, seed)
+    options = {} if cohort.design.get("cv") == "site" else {"repeats": REPEATS}
     if analysis == "pvs":
-        return {"PVS": analyse(cohort, "pvs", seed, **options).summary["signal"]}
+        return {"PVS": analyse(cohort, "pvs", seed, pvs_methods=TESTED_SCORES, **options).summary["signal"]}
     cohort = replace(cohort, maps=cohort.maps[:, :: -(-cohort.maps.shape[1] // MOST_REGIONS)])
     if analysis == "selection":
         table = analyse(cohort, "regions", seed, algorithms=LINEAR, explain=("selection",)).tables["selection"]
@@ -73,10 +77,10 @@ def one_run(name: str, run: int, analyses: tuple[str, ...], seed: int) -> dict[s
     return row
 
 
-def rates(name: str, n_runs: int, seed: int, folder: Path) -> pd.Series:
-    saved = folder / f"{name}-{seed}-{n_runs}.tsv"
+def rates(name: str, analyses: list[str], n_runs: int, seed: int, folder: Path) -> pd.Series:
+    saved = folder / f"{name}-{'-'.join(analyses)}-{seed}-{n_runs}.tsv"
     if not saved.exists():
-        every = NULLS[name].analyses
+        every = tuple(analysis for analysis in NULLS[name].analyses if analysis in analyses)
         quick = tuple(analysis for analysis in every if analysis not in SLOW)
         plans = [every if run < SLOW_SHARE * n_runs else quick for run in range(n_runs)]
         runs = Parallel(-1)(delayed(one_run)(name, run, plan, seed) for run, plan in enumerate(plans) if plan)
@@ -98,14 +102,16 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=list(NULLS), default=list(NULLS))
+    parser.add_argument("--analyses", nargs="+", choices=ANALYSES, default=ANALYSES)
     parser.add_argument("--keep", type=Path, help="a folder for each null's runs; nulls with runs there are skipped")
     options = parser.parse_args()
     names = [name for name in options.only if os.environ.get("NEUROPVS_TEST_DATA") or not NULLS[name].is_real]
+    names = [name for name in names if set(NULLS[name].analyses) & set(options.analyses)]
     found = {}
     with TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(exist_ok=True)
         for name in names:
-            found[name] = rates(name, options.runs, options.seed, folder)
+            found[name] = rates(name, options.analyses, options.runs, options.seed, folder)
             print(name, found[name].round(3).to_dict(), flush=True)
     table = pd.DataFrame(found.values(), index=list(found))
     print(markdown(table))
