@@ -114,12 +114,9 @@ class ViewScorer:
 
     @classmethod
     def of(cls, model: Model, name: str, brain: BrainData, atlas_choice: AtlasChoice) -> Self:
-        """The scorer for these brain data. Those of another kind or space than the model's view are refused."""
+        """The scorer for these brain data, which `_check_fits` has passed."""
         view = model.views[name]
-        _check_same_kind(view.preprocessing, brain, maps=_maps_in_words(model, name))
-        with _blaming_the_space():
-            space = brain.space  # Maps are carried to the model's vertices or voxels as they are read.
-
+        space = brain.space
         atlas = atlas_for_model(atlas_choice, view, space)
         if atlas:
             space = Space((Regions(atlas.names),), "table")
@@ -166,21 +163,34 @@ class ViewScorer:
 
 def scorers_of(model: Model, views: Views, options: Options) -> dict[str, ViewScorer]:
     """A scorer for each of the cohort's views, by the cohort's name for it."""
+    name_in_model = {}
+    for name, brain in views.brains.items():
+        with views.naming(name):
+            statistic = views.inputs[name].selection.stat or brain.statistic
+            name_in_model[name] = _name_in_model(model, name, statistic)
+            _check_fits(model, name_in_model[name], brain)
+
     scorers = {}
     for name, brain in views.brains.items():
-        statistic = views.inputs[name].selection.stat or brain.statistic
         atlas_choice = options_for_view(options, views, name).atlas_choice
         with views.naming(name):
-            name_in_model = _name_in_model(model, name, statistic)
-            scorers[name] = ViewScorer.of(model, name_in_model, brain, atlas_choice)
+            scorers[name] = ViewScorer.of(model, name_in_model[name], brain, atlas_choice)
 
-    given = [scorer.name for scorer in scorers.values()]
+    given = list(name_in_model.values())
     lacking = [name for name in model.views if name not in given]
     if lacking:
         log.warning(
             "These data lack the model's views %s, so the scores come from %s alone.", listing(lacking), listing(given)
         )
     return scorers
+
+
+def _check_fits(model: Model, name: str, brain: BrainData) -> None:
+    """Refuse brain data of another kind than the model's view, or maps that cannot be carried to its Space."""
+    _check_same_kind(model.views[name].preprocessing, brain, maps=_maps_in_words(model, name))
+    with _blaming_the_space():
+        space = brain.space  # Asking for it plans the resampling.
+    log.debug("The model reads the view %s on %s.", name, space)
 
 
 def _maps_in_words(model: Model, name: str) -> str:
