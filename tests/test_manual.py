@@ -21,8 +21,9 @@ def test_getting_started_and_the_python_page(tmp_path, monkeypatch, cli):
         and "simulated data" in Path("results/report.html").read_text()
         and Path("scores/scores.tsv").exists()
     )
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    exec(code, {})
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
+        exec(code, {})
+    assert Path("from-python/report.html").exists()
     assert Path("hemi-R_weights.func.gii").exists()
 
 
