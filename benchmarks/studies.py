@@ -34,8 +34,10 @@ def analyse(cohort: Simulated, analysis: str, seed: int, **options: object) -> n
     table = pd.DataFrame(cohort.table)
     table["participant_id"] = [f"sub-{label}" for label in table.get("participant_id", table.index)]
     identity = table.filter(["participant_id", "session_id"])
-    if cohort.is_on_grid:
-        space = Space((Voxels(GRID, np.eye(4)),), "nifti")
+    # Masks go as volumes even without a grid, since a table's lesion volume would not be removed.
+    if cohort.is_on_grid or cohort.maps.dtype == bool:
+        shape = GRID if cohort.is_on_grid else (cohort.maps.shape[1], 1, 1)
+        space = Space((Voxels(shape, np.eye(4)),), "nifti")
         keys = identity.itertuples(index=False, name=None) if "session_id" in table else table["participant_id"]
         brain = {key: BrainMap(row, space) for key, row in zip(keys, cohort.maps.astype(np.float32), strict=True)}
     else:
