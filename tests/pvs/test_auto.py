@@ -102,10 +102,10 @@ def test_the_map_is_the_mixture_that_was_judged():
     solver = auto.AutoSolver(Z, families=np.arange(100), pooling=auto_pooling.Pooling(Z.matrix, GRID), seed=0)
     y = (y - y.mean())[None]
     fraction = np.array([0.3])
-    weights, prior = solver.fit(y, fraction)
+    weights, tuning = solver.fit(y, fraction)
     ((folds, splits),) = solver._batches
     expected = sum(
-        prior[name] * candidate.Z.matrix.values @ candidate.weights[0]
+        tuning.prior[name] * candidate.Z.matrix.values @ candidate.weights[0]
         for name, candidate in auto._Search(splits, folds, y, fraction).candidates(solver.resolutions).items()
     )
     score = X @ (weights * Z.inverse_scale)[0]
