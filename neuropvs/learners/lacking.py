@@ -10,7 +10,7 @@ from neuropvs.evaluation.dataset import Dataset, View
 from neuropvs.evaluation.fold_set import FoldSet
 
 
-class _FilledByCovariates:
+class FilledByCovariates:
     """A matrix in which the rows outside a mask hold what their covariates predict from the rows inside it."""
 
     def __init__(self, matrix: BlockMatrix, has_row: np.ndarray, covariates: DesignMatrix) -> None:
@@ -57,5 +57,5 @@ def _filled_view(view: View, covariates: DesignMatrix) -> View:
     has_row = view.is_present
     if has_row.all():
         return view
-    derived = {name: _FilledByCovariates(matrix, has_row, covariates) for name, matrix in view.derived.items()}
-    return replace(view, matrix=_FilledByCovariates(view.matrix, has_row, covariates), derived=derived)
+    derived = {name: FilledByCovariates(matrix, has_row, covariates) for name, matrix in view.derived.items()}
+    return replace(view, matrix=FilledByCovariates(view.matrix, has_row, covariates), derived=derived)

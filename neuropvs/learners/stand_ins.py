@@ -12,14 +12,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from neuropvs.association import associate
+from neuropvs.combined.connectivity import tangent_view
 from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.covariates import Adjustment
-from neuropvs.evaluation.dataset import Dataset
+from neuropvs.evaluation.dataset import Dataset, View
 from neuropvs.evaluation.design import Design
 from neuropvs.evaluation.fold_set import FoldSet
 from neuropvs.evaluation.significance import Permutations, StandIn, studentised_products, tail_shares_of
 from neuropvs.evaluation.splits import Splits
+from neuropvs.learners.lacking import FilledByCovariates
 from neuropvs.pvs.standardised import NoVariationError, Standardised
 from neuropvs.runtime.tasks import run_tasks
 
@@ -193,7 +195,7 @@ class StandIns:
 class BestView:
     """Ridge regression on each of several matrices. Together they weigh as much in the test as one stand-in does."""
 
-    description = "the same for each view and derived view by itself"
+    description = "the best studentised r of ridge regression on one view or derived view"
 
     def __init__(self, ridges: list[RidgeStandIn]) -> None:
         self._ridges = ridges
@@ -221,6 +223,7 @@ class DatasetStandIns:
         """They find a signal that other views would dilute, or that lies in a derived view. One plain view has none."""
         views = self._dataset.views.values()
         matrices = [matrix for view in views for matrix in view.derived.values()]
+        matrices.extend(self._tangent_coordinates(view, view.edges) for view in views if view.edges is not None)
         if len(views) > 1:
             matrices.extend(view.matrix for view in views)
         ridges = []
@@ -228,3 +231,8 @@ class DatasetStandIns:
             with suppress(NoVariationError):
                 ridges.append(StandIns(matrix, self._splits).ridge)
         return [BestView(ridges)] if ridges else []
+
+    def _tangent_coordinates(self, view: View, edges: np.ndarray) -> BlockMatrix:
+        """At the whole cohort's mean. A filled row's coordinates would set it apart, so they are filled afresh."""
+        _, coordinates = tangent_view(view.matrix, edges, view.is_present)
+        return FilledByCovariates(coordinates, view.is_present, self._splits.basis.matrix)
