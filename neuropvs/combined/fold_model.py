@@ -47,7 +47,7 @@ class FoldModel:
     belief: np.ndarray
 
     def _count_families(self, is_counted: np.ndarray) -> int:
-        return np.count_nonzero(np.bincount(self.families[is_counted]))
+        return int(np.count_nonzero(np.bincount(self.families[is_counted])))
 
     @cached_property
     def stack(self) -> Stack:
