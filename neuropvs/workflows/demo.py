@@ -30,6 +30,7 @@ def run_demo(output: Path, overwrite: bool) -> Results:
         covariates=["age", "sex"],
         site="site",
         analysis=["pvs", "association", "regions"],
+        folds=5,  # Half the default, since every regional algorithm is tuned afresh in each.
         overwrite=overwrite,
     )
 
