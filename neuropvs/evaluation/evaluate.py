@@ -209,7 +209,7 @@ class _Evaluator(Generic[Final]):
             except DataError as error:
                 log.warning("The baselines cannot be cross-validated, so there are none. %s", error)
                 return None
-        return BaselineFolds(splits, len(self.repeats), self.dataset.global_measure)
+        return BaselineFolds(splits, len(self.repeats), self.dataset)
 
     def _baselines(self, scoring: Scoring, values: list[np.ndarray], headline: HeldOut[Final]) -> Baselines:
         folds = self._baseline_folds
@@ -365,7 +365,8 @@ class _Evaluator(Generic[Final]):
         """With the probabilities of the tested methods and of the baselines. A saved model may have none."""
         target = evaluation.target
         splits = self.splits
-        if splits.kind == "none" and given_probabilities is None:
+        n_given = 0 if given_probabilities is None else given_probabilities.values.shape[1]
+        if splits.kind == "none" and n_given != len(target.levels or ()):
             return evaluation
         classifier = None if self._baseline_folds is None else Classifier(target, self._baseline_folds)
         by_method = {}

@@ -7,9 +7,10 @@ import numpy as np
 from neuropvs.evaluation.blocks import BlockMatrix
 from neuropvs.evaluation.covariates import Adjustment, DesignMatrix
 from neuropvs.evaluation.dataset import Dataset, View
+from neuropvs.evaluation.fold_set import FoldSet
 
 
-class _FilledByCovariates:
+class FilledByCovariates:
     """A matrix in which the rows outside a mask hold what their covariates predict from the rows inside it."""
 
     def __init__(self, matrix: BlockMatrix, has_row: np.ndarray, covariates: DesignMatrix) -> None:
@@ -39,9 +40,22 @@ def filled_by_covariates(dataset: Dataset, covariates: DesignMatrix) -> Dataset:
     return Dataset({name: _filled_view(view, covariates) for name, view in dataset.views.items()})
 
 
+def beyond_lacking(targets: np.ndarray, dataset: Dataset, folds: FoldSet) -> np.ndarray:
+    """Each fold's target, of shape (n_folds, n_rows), less what the covariates and lacking each view explain.
+
+    A non-linear model can tell the filled rows from the others. If patients lack a view more often, it would predict
+    the diagnosis from that alone.
+    """
+    lacks_view = [~view.is_present for view in dataset.views.values() if not view.is_present.all()]
+    if not lacks_view:
+        return targets
+    covariates = DesignMatrix(np.column_stack([folds.covariates.columns, *lacks_view]), folds.covariates.sites)
+    return folds.with_covariates(covariates).residual(targets)
+
+
 def _filled_view(view: View, covariates: DesignMatrix) -> View:
     has_row = view.is_present
     if has_row.all():
         return view
-    derived = {name: _FilledByCovariates(matrix, has_row, covariates) for name, matrix in view.derived.items()}
-    return replace(view, matrix=_FilledByCovariates(view.matrix, has_row, covariates), derived=derived)
+    derived = {name: FilledByCovariates(matrix, has_row, covariates) for name, matrix in view.derived.items()}
+    return replace(view, matrix=FilledByCovariates(view.matrix, has_row, covariates), derived=derived)

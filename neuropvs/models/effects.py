@@ -32,6 +32,17 @@ class Effects(NamedTuple):
     inner: np.ndarray | None = None  # (n_visits, n_scores + 1): what they add within a combined model
     effects_in: Callable[[CovariateRegression], np.ndarray] | None = None  # what they add in any other regression
 
+    def of_rows(self, rows: np.ndarray) -> "Effects":
+        """Those of just these visits."""
+        of_all = self.effects_in
+        return Effects(
+            values=self.values[rows],
+            notes=[self.notes[row] for row in rows],
+            at_new_site=self.at_new_site[rows],
+            inner=None if self.inner is None else self.inner[rows],
+            effects_in=None if of_all is None else lambda regression: of_all(regression)[rows],
+        )
+
     def for_score(self, adjustment: ScoreAdjustment | None) -> Self:
         """What the same covariates add to another score that was adjusted for them."""
         if adjustment is None or self.effects_in is None:

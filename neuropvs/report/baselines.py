@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 
 from neuropvs.report import style
 from neuropvs.report.blocks import Blocks, Plot, Table
+from neuropvs.report.classes import CLASS_METRICS
 from neuropvs.report.learners import in_prose
 from neuropvs.report.words import bracketed, capitalised, joined, number, sentences
 from neuropvs.results import PredictionResult
@@ -113,9 +114,14 @@ class Baselines:
         columns = ["Model", "R²", "Gain over the row above"]
         if has_auc:
             columns.append("AUC")
+        class_metrics = [metric for metric in CLASS_METRICS if metric in self.rows]
+        columns += [CLASS_METRICS[metric] for metric in class_metrics]
         cells = []
         for name, (_, row) in zip(self._names(), self.rows.iterrows(), strict=True):
-            cells.append([name, bracketed(row, "r2"), bracketed(row, "gain"), number(row["auc"])][: len(columns)])
+            of_row = [name, bracketed(row, "r2"), bracketed(row, "gain")]
+            if has_auc:
+                of_row.append(number(row["auc"]))
+            cells.append(of_row + [bracketed(row, metric) for metric in class_metrics])
         pattern_includes_measure = self._has("global") and self._has("brain") and not self.measure_was_removed
         caption = sentences(
             "Held-out R² of the raw target in the same folds, with 95% intervals. The first gain is over the mean.",

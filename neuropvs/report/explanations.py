@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from neuropvs.anatomy import region_label
 from neuropvs.report import regional_charts as charts
 from neuropvs.report.blocks import Blocks, Plot, Table
+from neuropvs.report.classes import Classes
 from neuropvs.report.learners import UNIVARIATE, in_prose, is_univariate, label
 from neuropvs.report.result_maps import Shown, brain_figure
 from neuropvs.report.views import each_view, named_by_view
@@ -158,7 +159,10 @@ class Explanations:
             return [Shown(method, "selection", title, is_by_region=True) for method, title in titles.items()]
 
         if tested:
-            caption = "Standardised coefficients of regions with a corrected p < 0.05, with their count in brackets."
+            caption = sentences(
+                "Standardised coefficients of regions with a corrected p < 0.05, with their count in brackets.",
+                Classes(self.result).direction,
+            )
             yield from self._on_the_brain("selected", "Selected regions on the brain", caption, maps_of)
 
         multivariate = {method: table for method, table in tested.items() if not is_univariate(method)}
@@ -297,6 +301,12 @@ class Explanations:
             yield (
                 "With no detectable signal, the models' explanations may be noise and are not drawn. "
                 f"See {self.result.place}."
+            )
+            return
+        if "class_tags" in self.result.summary:
+            yield (
+                "Each class has its own models, against the rest, and their explanations are not drawn. The tables and "
+                f"maps in {self.result.place} end in the class's name, and positive values favour that class."
             )
             return
         if note := self._what_is_shown():

@@ -38,13 +38,14 @@ class Shown(NamedTuple):
     has_full_range: bool = False  # whether the colour scale reaches the most extreme element
     thresholded_from: str | None = None  # the statistic that covers all that was analysed, if this one does not
     is_per_sd: bool = False  # see `per_sd`
+    class_tag: str = ""  # ends the statistic's name, where each class has its own map
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.method, self.statistic
+        return self.method, self.statistic + self.class_tag
 
 
-def per_sd(result: Result, method: str) -> pd.DataFrame:
+def per_sd(result: Result, method: str, class_tag: str = "") -> pd.DataFrame:
     """By region: the pattern and the weight of a score, for one SD of each region that it uses.
 
     A table may hold thicknesses beside volumes. Raw weights and patterns would then show only the units.
@@ -55,7 +56,9 @@ def per_sd(result: Result, method: str) -> pd.DataFrame:
     sd = _region_sds(result, method)
     sd = sd[sd > 0]
     weights = weights.set_index("region").reindex(sd.index)
-    scaled = pd.DataFrame({"pattern": weights[f"{method}_pattern"] / sd, "weight": weights[f"{method}_weight"] * sd})
+    pattern = weights[f"{method}_pattern{class_tag}"]
+    weight = weights[f"{method}_weight{class_tag}"]
+    scaled = pd.DataFrame({"pattern": pattern / sd, "weight": weight * sd})
     is_used = scaled["weight"] != 0
     return scaled[is_used] if is_used.any() else scaled
 
@@ -91,7 +94,7 @@ def read_shown(result: Result, shown: Shown) -> BrainMap:
     elif shown.is_per_sd:
         assert atlas_name is not None  # A table's regions are painted on a bundled atlas, or not at all.
         atlas = bundled_atlas(brain_map.space, atlas_name)
-        by_region = per_sd(result, shown.method)[shown.statistic]
+        by_region = per_sd(result, shown.method, shown.class_tag)[shown.statistic]
         brain_map = BrainMap(atlas.paint(by_region.reindex(atlas.names).to_numpy()).values, brain_map.space)
     return _without_zeros(brain_map)
 

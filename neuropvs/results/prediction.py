@@ -16,6 +16,16 @@ class PredictionResult(Result):
         return performance if performance.empty else performance.set_index("method")
 
     @property
+    def probabilities(self) -> pd.DataFrame | None:
+        """For a target with classes, each row's `label` and the headline's held-out probability of each class."""
+        return self.tables.get("probabilities")
+
+    @property
+    def confusion(self) -> pd.DataFrame | None:
+        """For a target with classes, how many rows of each true `label` were predicted to be of each class."""
+        return self.tables.get("confusion")
+
+    @property
     def headline(self) -> str:
         if "headline" in self.summary:
             return str(self.summary["headline"])
@@ -44,7 +54,10 @@ class PredictionResult(Result):
         if performance.empty:
             return "performance.tsv is missing or empty"
         row = performance.loc[self.headline]
-        return f"{self.headline} r = {_with_interval(row, 'r')}, {signal_in_words(row)}"
+        accuracy = f"r = {_with_interval(row, 'r')}"
+        if "auc" in row:
+            accuracy += f", AUC = {_with_interval(row, 'auc')}"
+        return f"{self.headline} {accuracy}, {signal_in_words(row)}"
 
     def _repr_html_(self) -> str:
         rows = []

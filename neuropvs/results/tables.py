@@ -20,6 +20,10 @@ def parse_table(text: str) -> pd.DataFrame:
     """Read the text of a table that neuropvs wrote."""
     types = dict.fromkeys(TEXT_COLUMNS, "str")
     types["signal"] = "boolean"  # It is missing for a method that was not tested.
+    header = text.partition("\n")[0].split("\t")
+    if header[0] == "label" or header[:2] == ["participant_id", "label"]:
+        # The other columns are named after classes, which may be called anything, such as "first" and "second".
+        types = dict.fromkeys(("participant_id", "session_id", "condition", "label"), "str")
     table = pd.read_csv(io.StringIO(text), sep="\t", dtype=types, na_values=["n/a"], keep_default_na=False)
     for column in table.select_dtypes("str"):
         table[column] = table[column].str.replace(FORMULA_GUARD, "", regex=True)

@@ -11,6 +11,7 @@ ANALYSES_OF: dict[str, tuple[str, ...]] = {
     "repeats": ("pvs", "regions"),
     "cv": ("pvs", "regions"),
     "permutations": ("pvs", "association", "regions", "validation"),
+    **dict.fromkeys(("target_type", "positive"), ("pvs", "association", "regions", "validation")),
     "pvs_methods": ("pvs",),
     "learning_curve": ("pvs",),
     "tfce": ("association",),

@@ -13,7 +13,7 @@ from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.dataset import Dataset, View
 from neuropvs.evaluation.evaluate import evaluate
 from neuropvs.evaluation.splits import Splits, without_training
-from neuropvs.evaluation.targets import Target, is_reversed
+from neuropvs.evaluation.targets import Target
 from neuropvs.learners.saved import SavedScore
 from neuropvs.models import CombinedRule, Model, Reading, Terms
 from neuropvs.models.overlap import compared_features, has_the_training_mean
@@ -25,6 +25,7 @@ from neuropvs.workflows.overlap import listed_in_training
 from neuropvs.workflows.prediction import evaluation_summary, evaluation_tables
 from neuropvs.workflows.scoring import ViewScorer, reading_table, refusal, scorers_of, usable_readings
 from neuropvs.workflows.study import FEWEST_PARTICIPANTS, Findings, Study
+from neuropvs.workflows.validated_classes import coded_as_the_model, models_probabilities
 
 log = logging.getLogger(__name__)
 
@@ -129,15 +130,6 @@ def _rows_to_test(reasons: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _coded_as_the_model(target: Target, rows: np.ndarray, model: Model) -> Target:
-    """The target of these rows alone, with two values in the model's order."""
-    tested = target.of_rows(rows)
-    levels = target.levels
-    if not (levels and model.levels and is_reversed(levels, model.levels, "the model's")):
-        return tested
-    return Target(target.name, lambda train: 1 - tested.values(train), (levels[1], levels[0]))
-
-
 def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     options = study.options
     model = study.given_model
@@ -156,15 +148,17 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     usable = usable_readings(model, [readings[row] for row in rows], participants)
     splits = without_training(study.design.subset(rows), options.design.seed)
     announce_covariates("Validation", splits.design, splits.basis)
-    scores = _scores_to_test(model, model.terms(usable), splits)
-    dataset = Dataset.of(View(as_blocks(scores[:, None])), _global_measures(study, rows))
+    terms_by_score = model.terms_by_score(usable)
+    scores = [_scores_to_test(*pair, splits) for pair in zip(model.by_score, terms_by_score, strict=True)]
+    dataset = Dataset.of(View(as_blocks(np.column_stack(scores))), _global_measures(study, rows))
     evaluations = evaluate(
         dataset,
-        [_coded_as_the_model(target, rows, model) for target in targets],
+        [coded_as_the_model(target.of_rows(rows), model, options.design.positive) for target in targets],
         splits,
         [SavedScore(model.method)],
         tested=[model.method],
         permutations=options.methods.permutations,
+        given_probabilities=models_probabilities(study, model, scorers, terms_by_score, rows),
     )
     about_model = {
         "method": model.method,

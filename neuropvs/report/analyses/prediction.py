@@ -12,6 +12,7 @@ from neuropvs.report import phrases, style
 from neuropvs.report import prediction_charts as charts
 from neuropvs.report.baselines import Baselines
 from neuropvs.report.blocks import Answer, Blocks, Plot, Table
+from neuropvs.report.classes import Classes
 from neuropvs.report.learners import in_prose, is_univariate, label
 from neuropvs.report.section import Section
 from neuropvs.report.subgroups import subgroup_blocks
@@ -117,6 +118,10 @@ class PredictionSection(Section[PredictionResult]):
         return Baselines(self.result)
 
     @cached_property
+    def classes(self) -> Classes:
+        return Classes(self.result)
+
+    @cached_property
     def views(self) -> ViewComparison:
         return ViewComparison(self.result)
 
@@ -208,6 +213,7 @@ class PredictionSection(Section[PredictionResult]):
             and row["r2"] <= 0
             and "The scores order people better than chance, but as values they are no closer than the mean.",
             has_model and self._covariates(row),
+            has_model and self.classes.in_words(),
             not has_model and "No region survived correction, so there is no univariate model to test.",
             self.views.in_words(),
             self.about_the_model(),
@@ -286,6 +292,7 @@ class PredictionSection(Section[PredictionResult]):
 
         caption = sentences(
             "In brackets are 95% intervals. Signal is decided by a test, and not by them.",
+            self.classes.meaning_of_metrics,
             "auc" in performance and self.result.cohort["site_column"] and "AUC counts pairs of people from one site.",
             within_site
             and "r is within sites. R², MAE and RMSE are what a new site would get without its targets. The "
@@ -326,8 +333,8 @@ class PredictionSection(Section[PredictionResult]):
     def _scored_rows(self, table_name: str) -> pd.DataFrame:
         """The rows that performance was measured on, with the headline's column as `score`."""
         table = self.result.table_or_empty(table_name)
-        if table.empty:
-            return table
+        if table.empty or self.classes.kind == "multiclass":
+            return pd.DataFrame()
         if "scored" in table:
             table = table[table["scored"]]
         elif self.splitting == "sites":
@@ -344,6 +351,8 @@ class PredictionSection(Section[PredictionResult]):
         return in_prose(self.result.headline)
 
     def predictions_figure(self) -> Figure:
+        if self.classes.can_be_drawn:
+            return self.classes.figure()
         rows = self._scored_rows("predictions")
         if rows.empty:
             return super().predictions_figure()
@@ -357,6 +366,9 @@ class PredictionSection(Section[PredictionResult]):
         return charts.predicted_against_observed(observed, predicted, name, self.result.in_target_units)
 
     def _predictions_blocks(self) -> Blocks:
+        if self.classes.can_be_drawn:
+            yield from self.classes.blocks(essential=self.predictions_are_essential)
+            return
         if self._scored_rows("predictions").empty:
             return
         result = self.result
@@ -426,6 +438,14 @@ def cross_validation_text(sections: Sequence[PredictionSection]) -> str:
     )
 
 
+def _classes_text(sections: Sequence[PredictionSection]) -> str:
+    texts = []
+    for section in sections:
+        text = section.classes.methods_sentence(is_saved_model=section.splitting == "none")
+        texts.append(f"For {section.result.target}: {text}" if text and len(sections) > 1 else text)
+    return sentences(*texts)
+
+
 def inference_text(
     sections: Sequence[PredictionSection], in_version_0_3: Callable[[Sequence[PredictionResult]], str]
 ) -> str:
@@ -437,4 +457,5 @@ def inference_text(
         phrases.for_each_target(results, lambda result: result.summary["intervals"]),
         phrases.for_each_target(results, lambda result: result.summary["test"]),
         sections[0].baselines.methods_sentence(),
+        _classes_text(sections),
     )

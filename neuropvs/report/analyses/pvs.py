@@ -8,7 +8,7 @@ import pandas as pd
 
 from neuropvs.anatomy import region_label
 from neuropvs.learners.registry import COMBINED
-from neuropvs.report import phrases, version_0_3
+from neuropvs.report import phrases, style, version_0_3
 from neuropvs.report import prediction_charts as charts
 from neuropvs.report.analyses.prediction import PredictionSection, cross_validation_text, inference_text
 from neuropvs.report.blocks import Blocks, NoPictureError, Plot, Table
@@ -42,9 +42,15 @@ class PVSSection(PredictionSection):
     def performance_notes(self) -> str:
         return version_0_3.PVS_TEST_NOTE if self.is_from_version_0_3 else ""
 
-    def _shown(self, statistic: str) -> Shown:
+    def _shown(self, statistic: str, class_tag: str | None = None) -> Shown:
+        """Where each class has its own maps, the first class's, unless another's tag is given."""
         method = self.mapped_method
-        return Shown(method, statistic, f"{label(method)} {statistic}", is_per_sd=self._is_per_sd)
+        favoured_by_tag = self.classes.favoured_by_tag
+        class_tag = class_tag or next(iter(favoured_by_tag))
+        title = f"{label(method)} {statistic}"
+        if favoured_by_tag[class_tag]:
+            title += f" (positive: {style.short(favoured_by_tag[class_tag], 20)})"
+        return Shown(method, statistic, title, is_per_sd=self._is_per_sd, class_tag=class_tag)
 
     @property
     def _is_per_sd(self) -> bool:
@@ -63,16 +69,18 @@ class PVSSection(PredictionSection):
             caveat=NOTHING_ALONE,
         )
 
-    def _leading_regions(self) -> Blocks:
+    def _leading_regions(self, class_tag: str) -> Blocks:
         try:
-            by_region = per_sd(self.result, self.mapped_method)
+            by_region = per_sd(self.result, self.mapped_method, class_tag)
         except NoPictureError:
             return  # The figure's place says which file is missing.
         leading = by_region.sort_values("pattern", key=abs, ascending=False).head(MOST_REGIONS)
         rows = [
             (region_label(str(name)), size(row["pattern"]), size(row["weight"])) for name, row in leading.iterrows()
         ]
-        yield Table("Largest pattern values", "For one SD of each region.", ("Region", "Pattern", "Weight"), rows)
+        favoured = self.classes.favoured_by_tag[class_tag]
+        caption = sentences("For one SD of each region.", favoured and f"Positive values favour {favoured}.")
+        yield Table("Largest pattern values", caption, ("Region", "Pattern", "Weight"), rows)
 
     def _weights(self) -> Blocks:
         result = self.result
@@ -88,6 +96,7 @@ class PVSSection(PredictionSection):
             f"The final fit of {in_prose(self.mapped_method)} to everyone. The pattern is each feature's covariance "
             "with the score, and shows where the signal is. Weights make the prediction, and also serve to cancel "
             "noise, so a large one need not mark signal. Neither map is a test of any location.",
+            self.classes.direction,
             self.mapped_method == COMBINED and "These weights are its linear part, without its link or derived views.",
             not self.views.predicts_alone(result.view) and NOTHING_ALONE,
             result.is_from_table
@@ -96,10 +105,12 @@ class PVSSection(PredictionSection):
             and phrases.are_edges(result)
             and "Both are for one SD of each edge; the saved matrices keep the input's units.",
         )
-        maps = [self._shown("pattern"), self._shown("weight")]
+        class_tags = self.classes.favoured_by_tag
+        maps = [self._shown(statistic, tag) for statistic in ("pattern", "weight") for tag in class_tags]
         yield Plot("maps", "Pattern and weights", caption, partial(brain_figure, result, maps), essential=True)
         if result.is_from_table:
-            yield from self._leading_regions()
+            for tag in class_tags:
+                yield from self._leading_regions(tag)
 
     def _learning_curve(self) -> Blocks:
         curve = self.result.table_or_empty("learning_curve")
