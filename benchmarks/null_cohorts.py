@@ -337,6 +337,7 @@ NULLS = {
     "site-ages": Null("`--cv site`; age², and sites of other ages", sites_of_other_ages, ("pvs", "regions")),
     "select-curved": Null("Age²", partial(curved, n=300, curve=squared), ("selection",)),
     "select-patients": Null("20% patients, twice the SD", partial(variable_patients, ratio=2), ("selection",)),
+    "bootstrap-twins": Null("Identical and fraternal twins", partial(mixed_twins, n=100), ("bootstrap",)),
 }
 
 # The tests for classes, conditions, no target and interactions. Each null is run with 40 people and with 300.

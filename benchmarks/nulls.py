@@ -33,6 +33,7 @@ SLOW = ("forest", "selection")
 SLOW_SHARE = 0.5
 PERMUTATIONS = 200
 DESIGN_PERMUTATIONS = 100
+RESAMPLES = 50
 MOST_REGIONS = 50
 TESTED_SCORES = ("combined", "pvsB")
 REPEATS = 2  # Small cohorts would repeat up to 40 times, and the study would take many hours.
@@ -75,6 +76,12 @@ def design_findings(cohort: Simulated, seed: int) -> dict[str, float]:
     return found | {"Uncorrected": np.mean(result.p < ALPHA)}
 
 
+def bootstrap_findings(cohort: Simulated, seed: int) -> dict[str, float]:
+    """Whether anything passes in the FDR maps of PVS-B."""
+    result = analyse(cohort, "pvs", seed, pvs_methods=("pvsB",), folds=3, repeats=1, bootstrap=RESAMPLES)
+    return {"Bootstrap FDR": any(result.summary["n_reliable"].values())}
+
+
 def findings(cohort: Simulated, analysis: str, seed: int) -> dict[str, float]:
     """Whether each test found anything. For the uncorrected p, the share of features that it marks."""
     if analysis == "association":
@@ -82,6 +89,8 @@ def findings(cohort: Simulated, analysis: str, seed: int) -> dict[str, float]:
     if analysis == "designs":
         return design_findings(cohort, seed)
     options = {} if cohort.design.get("cv") == "site" else {"repeats": REPEATS}
+    if analysis == "bootstrap":
+        return bootstrap_findings(cohort, seed)
     if analysis == "pvs":
         return {"PVS": analyse(cohort, "pvs", seed, pvs_methods=TESTED_SCORES, **options).summary["signal"]}
     cohort = replace(cohort, maps=cohort.maps[:, :: -(-cohort.maps.shape[1] // MOST_REGIONS)])

@@ -14,7 +14,7 @@ from neuropvs.evaluation.covariates import Adjustment, DesignMatrix, covariate_t
 from neuropvs.evaluation.folds import label_codes
 from neuropvs.evaluation.inputs import for_pandas
 from neuropvs.evaluation.splines import bend, choose_bends
-from neuropvs.evaluation.targets import MOST_CLASSES, check_varies_within_sites
+from neuropvs.evaluation.targets import MOST_CLASSES
 
 TestName = Literal["t", "F", "paired t", "within-person F", "one-sample t"]
 
@@ -100,7 +100,6 @@ def state_hypothesis(
         return Hypothesis(np.ones((n_rows, 1)), KeepingMean(basis.matrix))
 
     target = _target_variable(y, n_rows)
-    _check_sites(target, sites)
     if moderator is None:
         tested = target
         held_fixed = covariate_basis(covariates, n_rows, sites, covariate_model, groups=groups).matrix
@@ -190,19 +189,6 @@ def _moderator_variable(moderator: ArrayLike, n_rows: int) -> _Variable:
     if classes is not None:
         return _class_variable(classes, n_rows, "moderator")
     return _Variable(_numbers(moderator, n_rows, "moderator"), ["moderator"], has_classes=False)
-
-
-def target_name(index: int, n_targets: int) -> str:
-    """Name a target, at the start of a message."""
-    return "The target" if n_targets == 1 else f"The target in column {index} of y"
-
-
-def _check_sites(target: _Variable, sites: ArrayLike | None) -> None:
-    columns = target.columns
-    if target.has_classes:
-        columns = columns @ np.arange(1, columns.shape[1] + 1)[:, None]  # back to the classes' codes
-    for index, column in enumerate(columns.T):
-        check_varies_within_sites(target_name(index, columns.shape[1]), column, sites)
 
 
 def _centred(variable: _Variable) -> np.ndarray:

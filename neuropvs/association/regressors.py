@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from neuropvs.association.hypothesis import Hypothesis, target_name
+from neuropvs.association.hypothesis import Hypothesis
 from neuropvs.association.residuals import Residuals
 from neuropvs.errors import DataError
 from neuropvs.evaluation.folds import label_codes
 from neuropvs.evaluation.permutations import Exchangeability
+from neuropvs.evaluation.targets import check_varies_within_sites
 
 LEAST_UNEXPLAINED_SHARE = 1e-6  # of a row, by the covariates: keeps the weight of a row that they fit exactly finite
 LEAST_NEW = 1e-5  # of a contrast's length, beside the other contrasts of one F test
@@ -63,6 +64,8 @@ class Regressors:
             )
         self.row_weights = _row_weights(hypothesis)
 
+        for index, column in enumerate(hypothesis.columns.T):
+            check_varies_within_sites(self.target_name(index), column, sites)
         residuals = Residuals(hypothesis.columns, self.adjustment)
         self._check_something_is_left(residuals)
         self.target_scale = residuals.scale
@@ -95,7 +98,7 @@ class Regressors:
         """Name what is tested, at the start of a message."""
         if self.hypothesis.contrasts:
             return f"The contrast {self.hypothesis.contrasts[index]}"
-        return target_name(index, self.n_targets)
+        return "The target" if self.n_targets == 1 else f"The target in column {index} of y"
 
     def _check_something_is_left(self, residuals: Residuals) -> None:
         if not residuals.scale.all():

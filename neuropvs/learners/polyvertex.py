@@ -36,8 +36,6 @@ class FinalScore:
     intercept : float
     pattern : array of shape (n_features,)
         The covariance of each feature with the score.
-    stability : array of shape (n_features,)
-        The share of the first repeat's folds in which the weight has this sign.
     mean, sd : arrays of shape (n_features,)
         Each feature's mean, and the SD of what the covariates leave of it.
     scores : array of shape (n_rows,)
@@ -51,7 +49,6 @@ class FinalScore:
     coef: np.ndarray
     intercept: float
     pattern: np.ndarray
-    stability: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
     scores: np.ndarray
@@ -64,7 +61,7 @@ class FinalScore:
 
 def _final_scores(Z: Standardised, fits: Sequence[Fit], y: np.ndarray) -> list[FinalScore]:
     """From the last fold of each method's fit, and that fold's target."""
-    patterns = Z.covariances(np.array([fit.scores[-1] for fit in fits]) / Z.n_rows)
+    patterns = Z.covariances(np.array([fit.scores[-1] for fit in fits]) * Z.in_train[-1] / Z.n_train[-1])
     sd = Z.sd[-1]
     finals = []
     for fit, pattern in zip(fits, patterns, strict=True):
@@ -73,7 +70,6 @@ def _final_scores(Z: Standardised, fits: Sequence[Fit], y: np.ndarray) -> list[F
             coef=coef.astype(Z.dtype),
             intercept=float(y.mean() - Z.mean @ coef),
             pattern=pattern,
-            stability=fit.stability(),
             mean=Z.mean,
             sd=sd,
             scores=fit.last_scores - fit.last_scores.mean() + y.mean(),

@@ -68,17 +68,6 @@ class Fit:
         is_kept = np.abs(raw_weights) >= self.threshold[fold]
         return raw_weights * is_kept * self.slope[fold]
 
-    def stability(self) -> np.ndarray:
-        """The share of the other folds that keep a weight with the sign that it has in the last."""
-        dtype = self.unthresholded.dtype
-        sign = np.sign(self.weights(-1)).astype(dtype)
-        n_other_folds = len(self.threshold) - 1
-        n_agreeing = np.zeros(len(sign), dtype=np.float32)
-        for fold in range(n_other_folds):
-            positive_threshold = max(self.threshold[fold], np.finfo(dtype).tiny)
-            n_agreeing += self.unthresholded[fold] * sign >= positive_threshold
-        return n_agreeing / n_other_folds
-
 
 class Scorer:
     """Holds what does not depend on the target, so further targets and permutations pay only for themselves.

@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 
 
 class PVSResult(PredictionResult):
-    """Polyvertex scores. Each method has a model and the maps "weight" and "pattern". A linear one has "stability"."""
+    """Polyvertex scores. Each method has a model and the maps "weight" and "pattern".
+
+    With --bootstrap, the headline and PVS-B also have "patternZ", "patternPFdr" and "patternSignificant", and the same
+    for "weight".
+    """
 
     analysis = "pvs"
 

@@ -12,7 +12,7 @@ from neuropvs.models.classes import ClassRule
 from neuropvs.results.maps import StatMap
 
 LONGEST_TAG = 30
-UNSIGNED_STATISTICS = ("importance", "h", "stability")
+UNSIGNED_STATISTICS = ("importance", "h", "patternPFdr", "weightPFdr")
 
 
 def class_tags(target: Target) -> list[str]:

@@ -26,6 +26,7 @@ from neuropvs.formats.sidecars import JsonObject
 from neuropvs.learners.polyvertex import FinalScore, PolyvertexLearner
 from neuropvs.learners.registry import COMBINED, entries_named, leading_methods
 from neuropvs.pvs.learning_curve import ZHAO_CURVES
+from neuropvs.reliability import check_can_be_resampled
 from neuropvs.results.edges import edge_table
 from neuropvs.results.maps import StatMap, StatMaps
 from neuropvs.runtime.timing import step
@@ -36,6 +37,7 @@ from neuropvs.workflows.covariates import announce_covariates
 from neuropvs.workflows.final_models import polyvertex_models
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.prediction import evaluation_summary, evaluation_tables
+from neuropvs.workflows.reliability import count_reliable, reliability_maps
 from neuropvs.workflows.study import Findings, Study, StudyView
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,6 @@ log = logging.getLogger(__name__)
 MEANINGS = {
     "weight": "The score's weight: the change in the predicted target for one unit of the map. Fitted to everyone.",
     "pattern": "The covariance of the map with the score (Haufe et al. 2014). It shows where the signal is.",
-    "stability": "The share of cross-validation folds in which the weight has the sign of the final weight.",
 }
 COMBINED_MEANINGS = {
     "weight": "The linear part of the combined model: the change in its stacked score for one unit of the map. It "
@@ -62,6 +63,8 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     if options.methods.learning_curve:
         for target in targets:
             check_is_one_number(target, "--learning-curve")
+    if options.methods.bootstrap:
+        check_can_be_resampled(study.design)
     dataset, mask_views = _dataset(study, [entry.name for entry in entries])
 
     folds = options.design.folds
@@ -155,7 +158,7 @@ def _maps_of_view(finals: Mapping[str, FinalScore | FinalCombined], name: str, c
             by_statistic = {"weight": final.maps[name].weights, "pattern": final.maps[name].pattern}
         else:
             meanings = MEANINGS
-            of_all_views = {"weight": final.coef, "pattern": final.pattern, "stability": final.stability}
+            of_all_views = {"weight": final.coef, "pattern": final.pattern}
             by_statistic = {statistic: values[columns] for statistic, values in of_all_views.items()}
         maps += [StatMap(method, statistic, values, meanings[statistic]) for statistic, values in by_statistic.items()]
     return maps
@@ -166,6 +169,7 @@ def _edges(view: StudyView, maps: StatMaps, evaluation: Evaluation) -> pd.DataFr
     of_headline = {item.statistic: item.values for item in maps.items if item.method == evaluation.headline}
     tags = class_tags(evaluation.target)
     columns = {name + tag: of_headline[name + tag] for tag in tags for name in ("pattern", "weight")}
+    columns |= {name: values for name, values in of_headline.items() if name not in columns}  # those of --bootstrap
     if evaluation.per_class:
         columns = {"pattern": np.abs([columns[f"pattern{tag}"] for tag in tags]).max(axis=0), **columns}
     if maps.space.holds_correlations:
@@ -216,12 +220,17 @@ def _findings(
     maps = {}
     view_tables = {}
     features: dict[str, JsonObject] = {}
+    reliability_by_score = reliability_maps(study, dataset, evaluation)
     for name, columns in dataset.columns.items():
         space = study.views[name].cohort.space
-        by_score = [_maps_of_view(of_score.final, name, columns) for of_score in evaluation.by_score]
+        by_score = []
+        for of_score, reliability in zip(evaluation.by_score, reliability_by_score, strict=True):
+            by_score.append(_maps_of_view(of_score.final, name, columns) + reliability[name])
         maps[name] = StatMaps(maps_of_classes(evaluation.target, by_score), space)
         view_tables[name] = _tables_of_view(study.views[name], maps[name], evaluation=evaluation, splits=splits)
         features[name] = {"atlases": atlas_titles(space), "n_features": space.size}
+        if study.options.methods.bootstrap:
+            features[name]["n_reliable"] = count_reliable(maps[name].items, evaluation.headline)
 
     tables = evaluation_tables(study, evaluation, splits)
     tables |= tables_of_views(view_tables)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from neuropvs.anatomy import region_label
 from neuropvs.learners.registry import COMBINED
-from neuropvs.report import phrases, style, version_0_3
+from neuropvs.report import phrases, reliability, style, version_0_3
 from neuropvs.report import prediction_charts as charts
 from neuropvs.report.analyses.prediction import PredictionSection, cross_validation_text, inference_text
 from neuropvs.report.blocks import Blocks, NoPictureError, Plot, Table
@@ -108,6 +108,7 @@ class PVSSection(PredictionSection):
         class_tags = self.classes.favoured_by_tag
         maps = [self._shown(statistic, tag) for statistic in ("pattern", "weight") for tag in class_tags]
         yield Plot("maps", "Pattern and weights", caption, partial(brain_figure, result, maps), essential=True)
+        yield from reliability.blocks(result, result.headline, self.classes.direction)
         if result.is_from_table:
             for tag in class_tags:
                 yield from self._leading_regions(tag)
@@ -172,4 +173,5 @@ class PVSSection(PredictionSection):
             sections[0].site_metrics(),
             inference_text(sections, version_0_3.pvs_inference),
             "Final weights were fitted to all rows and converted to activation patterns (Haufe et al. 2014).",
+            reliability.methods_sentence(first),
         )
