@@ -12,6 +12,7 @@ from neuropvs.cli.display import say
 from neuropvs.results import PredictionResult, Result, Results
 from neuropvs.results.names import REPORT
 from neuropvs.results.prediction import signal_in_words, was_tested
+from neuropvs.results.within import within_in_words
 
 METRIC_TITLES = {"r": "r", "r2": "R²", "auc": "AUC"}
 HEADLINE_MARK = "*"
@@ -35,6 +36,8 @@ def _show_prediction(result: PredictionResult) -> None:
     say(_performance_table(result))
     headline = result.by_method.loc[result.headline]
     say(f"{HEADLINE_MARK} The headline method is {result.headline}: {_test_in_words(headline)}.")
+    if within := within_in_words(result):
+        say(within)
     if baselines := _baselines_in_words(result):
         say(baselines)
     if result.views is not None:

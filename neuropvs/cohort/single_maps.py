@@ -134,6 +134,21 @@ def read_own_map(paths: Sequence[Path], cohort: Space, sides: Sides | None = Non
     return BrainMap(brain_map.values.astype(np.float32), given_for(brain_map.space, cohort))
 
 
+def read_weights(sources: Sequence[MapSource], cohort: Space, sides: Sides | None) -> BrainMap:
+    """A weight map in any Space, with its values as they are stored: one file, or one for each hemisphere."""
+    maps = [with_sides(read_source(source), sides) for source in sources]
+    maps.sort(key=lambda brain_map: _hemisphere_of(brain_map.space) or "")
+    hemispheres = [_hemisphere_of(brain_map.space) for brain_map in maps]
+    is_pair = hemispheres == ["L", "R"] and all(brain_map.space.is_single_surface for brain_map in maps)
+    if len(maps) > 1 and not is_pair:
+        raise UsageError(
+            f"{listing(sources)}: give one weight map. It is two files only if they are surfaces whose names or "
+            "metadata say left and right."
+        )
+    brain_map = _join_maps(maps, lambda hemisphere: hemisphere.values)
+    return BrainMap(brain_map.values, given_for(brain_map.space, cohort))
+
+
 def read_mask(paths: Sequence[Path], probed: Space, stated: Space, sides: Sides | None) -> np.ndarray:
     """Which elements are inside the mask.
 

@@ -49,7 +49,7 @@ def identity_in(key: Hashable) -> tuple[str, str, str]:
     return participant, session.removeprefix("ses-"), condition
 
 
-def _is_image(candidate: object) -> bool:
+def is_image(candidate: object) -> bool:
     if isinstance(candidate, BrainMap | FileBasedImage):
         return True
     from nilearn.surface import SurfaceImage  # slow to import
@@ -83,7 +83,7 @@ def _as_source(given: object, label: str) -> MapSource:
         return str(Path(given).absolute())  # Workers of a cluster have their own current folder.
     if isinstance(given, str | os.PathLike | Mapping):
         raise UsageError(f"{label} is a folder or a mapping. Each ID's map must be {MAP_KINDS}.")
-    if _is_image(given):
+    if is_image(given):
         return HeldMap(label, given)
     raise UsageError(f"{label} must be {MAP_KINDS}, not {type(given).__name__}.")
 

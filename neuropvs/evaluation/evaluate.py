@@ -27,6 +27,7 @@ from neuropvs.evaluation.scoring import Scoring
 from neuropvs.evaluation.splits import Splits, cross_validation
 from neuropvs.evaluation.targets import Target, check_residual, check_varies_within_sites
 from neuropvs.evaluation.views import mean_of_views_tables, subset_label, views_table
+from neuropvs.evaluation.within import HeldOutScore, WithinAccuracy, within_accuracy
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +67,8 @@ class Evaluation(Generic[Final]):
         How signal was tested and the intervals made, in words for a paper.
     classification : Classification or None
         The probabilities of a target that has classes.
+    within : WithinAccuracy or None
+        If the target varies within people. Its figures are in `performance` too.
     per_class : tuple of Evaluation
         For a multiclass target, those of each class against the rest, with no test. They hold the final fits and the
         held-out scores, and this one holds their mean metrics.
@@ -88,6 +91,7 @@ class Evaluation(Generic[Final]):
     test: str
     intervals: str
     classification: Classification | None = None
+    within: WithinAccuracy | None = None
     per_class: "tuple[Evaluation[Final], ...]" = ()
 
     @property
@@ -340,6 +344,7 @@ class _Evaluator(Generic[Final]):
         """The whole evaluation of a target, from what was measured for each of its least-squares targets."""
         measured = _over_classes(target, by_score) if target.kind == "multiclass" else by_score[0]
         evaluation = self._tested(measured, by_score)
+        evaluation = self._judged_within_people(evaluation)
         if target.levels is None:
             return evaluation
         return self._classified(evaluation, measured.simpler, by_score, given_probabilities)
@@ -354,6 +359,22 @@ class _Evaluator(Generic[Final]):
         with_signal = set(performance["method"][performance["signal"].fillna(False)])
         comparisons = evaluation.assessment.comparisons(with_signal)
         return replace(evaluation, performance=performance, comparisons=comparisons, test=claims.description)
+
+    def _judged_within_people(self, evaluation: Evaluation[Final]) -> Evaluation[Final]:
+        learner = self.learner_of[self.headline]
+        within = within_accuracy(
+            evaluation.target,
+            self.splits,
+            [HeldOutScore(each.held_out, each.assessment.noise) for each in evaluation.by_score],
+            headline=self.headline,
+            stand_ins=lambda: learner.stand_ins(self.dataset, self.splits.unstratified, self.headline),
+            permutations=self.permutations,
+            n_draws=self.n_draws,
+        )
+        if within is None:
+            return evaluation
+        performance = evaluation.performance.join(within.performance, on="method")
+        return replace(evaluation, performance=performance, within=within)
 
     def _classified(
         self,

@@ -109,6 +109,10 @@ class RidgeStandIn:
                 counts += rows
         return totals / np.maximum(counts, 1)[:, None, None]
 
+    def held_out_scores(self, targets: np.ndarray) -> np.ndarray:
+        """Shape (n_rows, n_penalties, n_targets), from targets of the shape (n_rows, n_targets)."""
+        return self._held_out(targets)[:, 1:]
+
     def statistics(self, targets: np.ndarray) -> np.ndarray:
         """Shape (n_penalties, n_targets), from targets of the shape (n_targets, n_rows)."""
         held_out = self._held_out(targets.T)
@@ -208,6 +212,9 @@ class BestView:
 
     def statistics(self, targets: np.ndarray) -> np.ndarray:
         return np.max([ridge.statistics(targets) for ridge in self._ridges], axis=0)
+
+    def held_out_scores(self, targets: np.ndarray) -> np.ndarray:
+        return np.concatenate([ridge.held_out_scores(targets) for ridge in self._ridges], axis=1)
 
 
 class DatasetStandIns:

@@ -1,6 +1,7 @@
 """What the report calls each method, and what kind it is. The registry of learners says both."""
 
 from neuropvs.learners.registry import LEARNERS
+from neuropvs.models.signature import SIGNATURE
 
 # The explanations' tables have these beside the learners.
 UNIVARIATE = "univariate"  # each region's own regression, whatever the correction
@@ -11,6 +12,8 @@ def label(method: str) -> str:
     """A method's name in a table or a figure. A saved model may have a method that is not registered."""
     if method in LEARNERS:
         return LEARNERS[method].label
+    if method == SIGNATURE:
+        return "Weight map"
     return EXPLAINING_MODELS.get(method, method)
 
 
@@ -18,7 +21,7 @@ def in_prose(method: str) -> str:
     """A method's name within a sentence."""
     if method in LEARNERS:
         return LEARNERS[method].in_prose
-    return method
+    return "the weight map" if method == SIGNATURE else method
 
 
 def descriptions(methods: list[str]) -> list[str]:

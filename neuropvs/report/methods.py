@@ -71,7 +71,7 @@ def _participants(results: Sequence[Result]) -> str:
         content,
         first.is_from_table and atlases and f"They included regions of {atlases}.",
         options.get("where") and f"Only rows with {joined(options['where'])} were included.",
-        has_visits and f"Each of their {n_rows} visits was a row.",
+        has_visits and f"Each of their {n_rows} {phrases.row_noun(results[0])}s was a row.",
     )
 
 

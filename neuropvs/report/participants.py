@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from neuropvs.errors import listing
 from neuropvs.report import style
 from neuropvs.report.blocks import Blocks, Plot, Table
+from neuropvs.report.phrases import row_noun
 from neuropvs.report.views import each_view, named_by_view
 from neuropvs.report.words import counted, joined, number, sentences, size
 from neuropvs.results import Result
@@ -48,7 +49,7 @@ def _description(result: Result) -> str:
     has_visits = cohort["n"] > cohort["n_participants"]
     who = counted(cohort["n_participants"], "participant")
     if has_visits:
-        who += f" with {cohort['n']:,} visits"
+        who += f" with {cohort['n']:,} {row_noun(result)}s"
     if cohort["family_column"]:
         who += f" in {counted(cohort['n_families'], 'family', 'families')}"
     if "site" in included:

@@ -94,3 +94,8 @@ def covariate_model(results: Sequence[Result]) -> str:
         return f"The covariate model included {terms}." if terms else "The covariate model was linear."
 
     return for_each_target(results, sentence_of) if results[0].covariates else ""
+
+
+def row_noun(result: Result) -> str:
+    """What one row is, where people have several."""
+    return "map" if "conditions" in result.cohort else "visit"

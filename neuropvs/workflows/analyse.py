@@ -10,7 +10,8 @@ from typing import Literal, cast
 
 from neuropvs.cohort.keywords import take_options
 from neuropvs.cohort.selection import Columns, Selection
-from neuropvs.cohort.supplied import BrainInput, PhenotypeInput, split_inputs
+from neuropvs.cohort.supplied import BrainInput, Image, PhenotypeInput, split_inputs
+from neuropvs.cohort.supplied_maps import is_image
 from neuropvs.cohort.view_inputs import named_views
 from neuropvs.errors import UnknownLevelError, UsageError
 from neuropvs.evaluation.splits import Splitter
@@ -63,7 +64,7 @@ def analyse(
         Any option of the command line, with `_` for `-`: `target`, `covariates`, `analysis`, `site`, `contrast`,
         `model` and so on. One value may stand for a list. `cv` also takes a scikit-learn splitter, which is given the
         families as its groups and the rows in the order of their IDs, and is refused if it parts a family.
-        `model` takes a file or a `Model`.
+        `model` takes a file or a `Model`, or a weight map as files or as an image.
         `views` maps each view's name to its own options, as the sections [views.NAME] of a config file do:
         ``views={"faces": {"contrast": "faces"}, "anatomy": {"folder": "freesurfer", "region_table": [...]}}``.
 
@@ -138,6 +139,9 @@ def _options(brain: BrainInput, phenotype: PhenotypeInput, output: Path | None, 
         raise UsageError("cv takes 'kfold', 'site' or a scikit-learn splitter. For a number of folds, use folds.")
 
     model = given.get("model")
+    weights = _images_in(model)
+    if weights:
+        del given["model"]
     if isinstance(model, Model):
         del given["model"]
     else:
@@ -154,7 +158,17 @@ def _options(brain: BrainInput, phenotype: PhenotypeInput, output: Path | None, 
         raise UsageError(_unknown_option(next(iter(given))))
     if output is None:
         _check_needs_no_output(running)
-    return Options(root, output, selection, columns, design, methods, running, supplied, splitter, views, model)
+    return Options(
+        root, output, selection, columns, design, methods, running, supplied, splitter, views, model, weights
+    )
+
+
+def _images_in(model: object) -> tuple[Image, ...]:
+    """The weight map, if `model` is an image or a list of those for the hemispheres."""
+    items = tuple(model) if isinstance(model, list | tuple) else (model,)
+    if any(isinstance(item, Model | str | os.PathLike | None) for item in items):
+        return ()
+    return cast("tuple[Image, ...]", items) if all(map(is_image, items)) else ()
 
 
 def _unknown_option(name: str) -> str:

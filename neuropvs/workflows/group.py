@@ -81,9 +81,10 @@ def run_group(options: Options) -> Results:
     return _saved_results(output.folder, jobs)
 
 
-def _workflow(analysis: str) -> Workflow:
-    """Each analysis has a module of its name, which is imported only if it is used."""
-    return cast(Workflow, import_module(f"neuropvs.workflows.{analysis}"))
+def _workflow(analysis: str, options: Options) -> Workflow:
+    """Each analysis has a module of its name, which is imported only if it is used. Weight maps have their own."""
+    module = "signature_validation" if options.has_signature else analysis
+    return cast(Workflow, import_module(f"neuropvs.workflows.{module}"))
 
 
 def _open_inputs(options: Options) -> Inputs:
@@ -162,7 +163,7 @@ def _check_analyses(inputs: Inputs) -> None:
             spaces[name] = brain.space
     for analysis, (name, space) in product(inputs.options.analyses, spaces.items()):
         with views.naming(name):
-            _workflow(analysis).check(options_for_view(inputs.options, views, name), space)
+            _workflow(analysis, inputs.options).check(options_for_view(inputs.options, views, name), space)
 
 
 def _unfinished(jobs: Sequence[Job], output: Output, run_name: str) -> list[Job]:
@@ -198,7 +199,7 @@ def _results_of_batch(inputs: Inputs, names: Sequence[str], pending: Collection[
             continue
         predicted = [targets.make(name, people.table, people.families) for name in to_do if name in targets.names]
         with stage(f"Analysis {analysis}"):
-            for findings in _workflow(analysis).run(study, predicted):
+            for findings in _workflow(analysis, inputs.options).run(study, predicted):
                 yield result_of(findings, study, run, analysis=analysis, outcomes=outcomes_of(findings.target))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from neuropvs.cohort.selection import Columns, Selection, locate
-from neuropvs.cohort.supplied import Supplied
+from neuropvs.cohort.supplied import Image, Supplied
 from neuropvs.cohort.view_inputs import ViewInput
 from neuropvs.errors import UsageError
 from neuropvs.learners.registry import Entry, entries_named, names_of
@@ -89,8 +89,8 @@ class Methods:
     """Write summary statistics and a reference, from which others can make PVS-B. They are not anonymous."""
     learning_curve: bool = False
     """Also measure prediction at smaller training sizes."""
-    model: Path | None = None
-    """A saved model: score participants with it or, at the group level, validate it."""
+    model: tuple[Path, ...] = ()
+    """A saved model or a weight map (for GIfTI, a pair). It scores participants; the group level validates it."""
 
     @property
     def scores(self) -> list[Entry]:
@@ -126,6 +126,10 @@ class Running:
     """Replace finished results."""
 
 
+def _may_be_map(path: Path) -> bool:
+    return path.suffix.lower() != ".npz" and not path.is_dir()
+
+
 def given_in(options: DesignOptions | Methods | Columns | Running) -> list[str]:
     """The names of the options that are not at their defaults."""
     return [option.name for option in fields(options) if getattr(options, option.name) != option.default]
@@ -143,6 +147,7 @@ class Options:
     splitter : a scikit-learn splitter, in place of our own folds
     views : those that the user named, in a config file or from Python. Each has the shared selection under its own
     supplied_model : a model that was passed from Python, in place of the file that `methods.model` names
+    supplied_weights : likewise, the images of a weight map
     """
 
     input: Path
@@ -156,6 +161,7 @@ class Options:
     splitter: Splitter | None = None
     views: Mapping[str, ViewInput] = field(default_factory=dict)
     supplied_model: Model | None = None
+    supplied_weights: tuple[Image, ...] = ()
 
     def __post_init__(self) -> None:
         design = self.design
@@ -195,6 +201,8 @@ class Options:
             "--explain none cannot go with other explanations.": (
                 "none" not in methods.explain or len(set(methods.explain)) == 1
             ),
+            "--model takes one saved model, or the files of one weight map.": len(methods.model) < 2
+            or self.has_signature,
             "--model validates a saved model: leave out --analysis and --share.": not self.has_model
             or is_only_validation,
         }
@@ -204,11 +212,22 @@ class Options:
 
     @property
     def has_model(self) -> bool:
-        return bool(self.methods.model or self.supplied_model)
+        return bool(self.methods.model or self.supplied_model or self.supplied_weights)
+
+    @property
+    def has_signature(self) -> bool:
+        """Whether the model is a weight map, and not a saved model, whose file ends in .npz."""
+        paths = self.methods.model
+        return bool(self.supplied_weights) or (bool(paths) and all(map(_may_be_map, paths)))
+
+    @property
+    def model_paths(self) -> list[Path]:
+        return [locate(path, self.input) for path in self.methods.model]
 
     @property
     def model_path(self) -> Path | None:
-        return locate(self.methods.model, self.input) if self.methods.model else None
+        """The file of a saved model."""
+        return self.model_paths[0] if self.methods.model and not self.has_signature else None
 
     @property
     def analyses(self) -> tuple[str, ...]:

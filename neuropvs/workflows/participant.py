@@ -13,13 +13,14 @@ from neuropvs.cohort.source import describe_exclusions, global_measure_of
 from neuropvs.cohort.views import Views
 from neuropvs.cohort.visits import identity_table
 from neuropvs.errors import DataError, NeuropvsError, NoMatchError, UsageError, listing
-from neuropvs.formats.provenance import Origin, checksum, checksums_of
+from neuropvs.formats.provenance import Origin, checksums_of
 from neuropvs.models import Model, Reading, comparable_unit
 from neuropvs.models.effects import Effects, covariate_effects
 from neuropvs.models.placement import class_table, placed_in_cohort
+from neuropvs.models.signature import SIGNATURE
 from neuropvs.results.participants import ParticipantTables
 from neuropvs.workflows.atlases import atlas_of
-from neuropvs.workflows.inputs import method_files
+from neuropvs.workflows.inputs import method_files, model_fingerprint
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.participant_files import cohort_files, visit_files, write_files
 from neuropvs.workflows.participant_measures import Measurements, measure_visits, problem_of, region_table
@@ -31,6 +32,7 @@ from neuropvs.workflows.scoring import (
     usable_readings,
 )
 from neuropvs.workflows.session import open_output, session
+from neuropvs.workflows.signatures import SignatureScorer, expression_table
 from neuropvs.workflows.study import options_for_view
 
 log = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ def run_participants(options: Options) -> ParticipantTables | None:
         views, model = open_views_and_model(options, work_dir=None)
         _check_table_options(views, model, columns, sessions=selection.session, has_frames=bool(supplied.tables))
         scorers = scorers_of(model, views, options) if model else {}
+        signature_scorer = SignatureScorer.of(options, views) if options.has_signature else None
         atlases = {name: _atlas_for_means(options, views, name, scorers.get(name)) for name in views.brains}
         unmet_rules = where_reasons(root, views, selection, columns, supplied=supplied)
         if options.running.dry_run:
@@ -63,12 +66,16 @@ def run_participants(options: Options) -> ParticipantTables | None:
         by_view = {}
         for name in views.brains:
             with views.naming(name):
-                by_view[name] = measure_visits(views, name, unmet_rules, atlases[name], scorers.get(name))
+                scorer = signature_scorer or scorers.get(name)
+                by_view[name] = measure_visits(views, name, unmet_rules, atlases[name], scorer)
 
         scores = None
         if model and any(visit.checks for measurements in by_view.values() for visit in measurements.visits):
             effects = _covariate_effects(options, model, views, scorers, by_view)
             scores = _score_table(model, views, scorers, by_view, effects)
+        elif signature_scorer:
+            scores = _signature_table(views, by_view)
+        if scores is not None:
             # Jobs for single participants may leave the scores of two models side by side.
             scores["model"] = f"model-{str(origin.model)[:MODEL_MARK_LENGTH]}"
 
@@ -126,7 +133,7 @@ def _atlas_for_means(options: Options, views: Views, name: str, scorer: ViewScor
         with views.naming(name):
             return atlas_of(choice, views.brains[name].space, scorer.view if scorer else None)
     except NeuropvsError as error:
-        if choice.given or scorer is None:
+        if choice.given or not options.has_model:
             raise
         log.info("Scores need no atlas, so only the region means are left out. %s", error)
         return None
@@ -141,17 +148,11 @@ def _origin(options: Options, views: Views) -> Origin:
     paths += [locate(path, root) for path in options.columns.phenotype]
     files = checksums_of([*paths, *method_files(options)])
 
-    model = None
-    if options.model_path:
-        model = checksum(options.model_path)
-    elif options.supplied_model:
-        model = options.supplied_model.fingerprint()
-
     folder = str(root.resolve())
     if options.supplied.brain is not None and options.output is not None:
         # Maps in memory have no files to stamp, so only their content tells one cohort from another.
         folder = f"data passed from Python ({options.supplied.fingerprint()})"
-    return Origin(folder=folder, brain="", files=files, model=model)
+    return Origin(folder=folder, brain="", files=files, model=model_fingerprint(options))
 
 
 def _covariate_effects(
@@ -206,6 +207,17 @@ def _score_table(
     table = table.join(class_table(model, model.terms_by_score(usable), effects))
     table = table[terms.has_any_view].assign(method=model.method, target=model.target)
     leading = [name for name in LEADING_COLUMNS if name in table]
+    return table[[*leading, *table.columns.drop(leading)]]
+
+
+def _signature_table(views: Views, by_view: Mapping[str, Measurements]) -> pd.DataFrame:
+    """As `_score_table`, for a weight map."""
+    (measurements,) = by_view.values()
+    visits = enumerate(measurements.visits)
+    readings = {row: visit.reading for row, visit in visits if visit.reading and not visit.problem}
+    expression = expression_table(list(readings.values())).set_axis(list(readings))
+    table = identity_table(views.visits).join(expression, how="inner").assign(method=SIGNATURE)
+    leading = ["participant_id", *expression]
     return table[[*leading, *table.columns.drop(leading)]]
 
 

@@ -1,6 +1,6 @@
 """What the participant level finds out about each visit: its checks, its region means and its score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +13,9 @@ from neuropvs.cohort.sample import region_values
 from neuropvs.cohort.views import NO_DATA, Views
 from neuropvs.models import Reading
 from neuropvs.workflows.atlases import with_labels
-from neuropvs.workflows.scoring import ViewScorer, refusal
+from neuropvs.workflows.scoring import refusal
+
+Scorer = Callable[[Entry], Reading]
 
 
 class RegionValues(NamedTuple):
@@ -68,7 +70,7 @@ def problem_of(by_view: Mapping[str, Measurements], row: int) -> str:
 
 
 def measure_visits(
-    views: Views, name: str, unmet_rules: Sequence[str], atlas: Atlas | None, scorer: ViewScorer | None
+    views: Views, name: str, unmet_rules: Sequence[str], atlas: Atlas | None, scorer: Scorer | None
 ) -> Measurements:
     """Read and measure one view of each visit that has it and meets --where. No map is kept."""
     brain = views.brains[name]
@@ -88,9 +90,7 @@ def measure_visits(
     return Measurements(measured, with_labels(pd.DataFrame({"region": region_names})))
 
 
-def _measure(
-    entry: Entry, decoder: Decoder, atlas: Atlas | None, scorer: ViewScorer | None, are_regions: bool
-) -> Measured:
+def _measure(entry: Entry, decoder: Decoder, atlas: Atlas | None, scorer: Scorer | None, are_regions: bool) -> Measured:
     """This runs wherever the map is read, perhaps on a cluster's worker."""
     n_nonzero = int(np.isfinite(entry.source.load().values).sum())  # A record holds no zeros.
     checks: dict[str, float | str] = {

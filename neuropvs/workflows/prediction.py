@@ -27,6 +27,10 @@ def evaluation_tables(
         tables["confusion"] = evaluation.classification.confusion
     if evaluation.per_class:
         tables["performance_by_class"] = _performance_by_class(evaluation)
+    if evaluation.within is not None:
+        tables["within_scores"] = identified(evaluation.within.scores)
+        if evaluation.within.pairs is not None:
+            tables["forced_choice"] = evaluation.within.pairs
     return tables | {
         "performance": evaluation.performance,
         "comparisons": evaluation.comparisons,
@@ -59,6 +63,9 @@ def evaluation_summary(evaluation: Evaluation, splits: Splits) -> JsonObject:
         summary["target_type"] = evaluation.target.kind
     if evaluation.per_class:
         summary["class_tags"] = class_tags(evaluation.target)
+    within = evaluation.within
+    if within is not None:
+        summary["within"] = {"n_people": within.n_people, "chance": within.chance, "test": within.test}
     if splits.kind == "split":
         summary["n_train"] = len(splits.final_train)
         summary["n_test"] = len(splits.held_out)

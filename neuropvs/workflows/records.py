@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from neuropvs import __version__
+from neuropvs.cohort.conditions import CONDITION
 from neuropvs.cohort.source import Source
 from neuropvs.cohort.view_inputs import ViewInput
 from neuropvs.formats import companions
@@ -15,7 +16,7 @@ from neuropvs.formats.sidecars import JsonObject
 from neuropvs.results import Result, make_result
 from neuropvs.runtime.files import fingerprint, stamp
 from neuropvs.simulate.dataset import is_simulated
-from neuropvs.workflows.inputs import method_files
+from neuropvs.workflows.inputs import method_files, model_fingerprint
 from neuropvs.workflows.options import Options
 from neuropvs.workflows.study import Findings, Study, StudyView
 
@@ -46,8 +47,10 @@ class Run:
             settings |= asdict(group)
         if options.views:
             settings["views"] = {name: _view_settings(view, options) for name, view in options.views.items()}
-        if options.supplied_model:
-            settings["model"] = f"(passed from Python: {options.supplied_model.fingerprint()})"
+        if options.supplied_model or options.supplied_weights:
+            settings["model"] = f"(passed from Python: {model_fingerprint(options)})"
+        elif len(options.methods.model) < 2:  # As it was recorded before a model could be two files
+            settings["model"] = next(iter(options.methods.model), None)
         if options.splitter is not None:
             settings["cv"] = repr(options.splitter)
 
@@ -147,6 +150,8 @@ def _cohort_facts(study: Study, included: pd.DataFrame) -> JsonObject:
         "covariates": source.covariates,
         "simulated": any(map(is_simulated, source.views.folders)),
     }
+    if CONDITION in source.identity:
+        facts["conditions"] = list(study.people.table[CONDITION].cat.categories)
     if study.has_several_views:
         return facts | _facts_of_views(study, included)
     return facts | _view_facts(study.only_view)

@@ -111,14 +111,14 @@ def _scores_to_test(model: Model, terms: Terms, splits: Splits) -> np.ndarray:
     return model.scores(terms)
 
 
-def _global_measures(study: Study, rows: np.ndarray) -> np.ndarray | None:
+def global_measures(study: Study, rows: np.ndarray) -> np.ndarray | None:
     """(n_rows, n_measures), for the baselines: those of the views that have one."""
     common_views = [view for view in study.views.values() if view.has_row.sum() >= FEWEST_PARTICIPANTS]
     measures = [view.global_covariate[rows] for view in common_views if view.global_covariate is not None]
     return np.column_stack(measures) if measures else None
 
 
-def _rows_to_test(reasons: np.ndarray) -> np.ndarray:
+def rows_to_test(reasons: np.ndarray) -> np.ndarray:
     """Those with no reason to be left out, if they are enough."""
     rows = np.flatnonzero(reasons == "")
     if len(rows) < FEWEST_PARTICIPANTS:
@@ -140,7 +140,7 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     scorers = scorers_of(model, study.source.views, options)
     readings = _read_views(study, scorers)
     reasons = np.where(_in_training(study, scorers), TRAINED_ON, [_refusal_of_all(by_view) for by_view in readings])
-    rows = _rows_to_test(reasons)
+    rows = rows_to_test(reasons)
     dropped = study.identified(pd.DataFrame({"reason": reasons}))[reasons != ""]
     checks = _checks(study, scorers, readings)
 
@@ -150,7 +150,7 @@ def run(study: Study, targets: Sequence[Target]) -> Iterator[Findings]:
     announce_covariates("Validation", splits.design, splits.basis)
     terms_by_score = model.terms_by_score(usable)
     scores = [_scores_to_test(*pair, splits) for pair in zip(model.by_score, terms_by_score, strict=True)]
-    dataset = Dataset.of(View(as_blocks(np.column_stack(scores))), _global_measures(study, rows))
+    dataset = Dataset.of(View(as_blocks(np.column_stack(scores))), global_measures(study, rows))
     evaluations = evaluate(
         dataset,
         [coded_as_the_model(target.of_rows(rows), model, options.design.positive) for target in targets],

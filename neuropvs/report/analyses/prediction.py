@@ -17,6 +17,7 @@ from neuropvs.report.learners import in_prose, is_univariate, label
 from neuropvs.report.section import Section
 from neuropvs.report.subgroups import subgroup_blocks
 from neuropvs.report.views import ViewComparison
+from neuropvs.report.within import within_blocks, within_methods_text, within_verdict
 from neuropvs.report.words import (
     METRICS,
     bracketed,
@@ -33,6 +34,7 @@ from neuropvs.report.words import (
 )
 from neuropvs.results import PredictionResult
 from neuropvs.results.prediction import was_tested
+from neuropvs.results.within import follows_within, within_in_words
 
 
 def _is_bound(row: pd.Series) -> bool:
@@ -141,7 +143,8 @@ class PredictionSection(Section[PredictionResult]):
 
     def _setting(self, n_rows: int) -> str:
         cohort = self.result.cohort
-        who = counted(n_rows, "participant" if cohort["n"] == cohort["n_participants"] else "visit")
+        noun = "participant" if cohort["n"] == cohort["n_participants"] else phrases.row_noun(self.result)
+        who = counted(n_rows, noun)
         if self.holds_out_sites:
             return f"in {who} at held-out sites"
         if self.is_cross_validated:
@@ -208,6 +211,7 @@ class PredictionSection(Section[PredictionResult]):
         is_untested = has_model and pd.isna(row["signal"])
         detail = sentences(
             has_model and self._accuracy(row),
+            within_in_words(result),
             has_signal
             and result.in_target_units
             and row["r2"] <= 0
@@ -232,7 +236,8 @@ class PredictionSection(Section[PredictionResult]):
             verdict = f"No detectable signal with {in_prose(result.headline)}."
         else:
             verdict = "No detectable signal."
-        return Answer(has_signal, verdict, detail)
+        verdict = sentences(verdict, within_verdict(result, has_signal=has_signal))
+        return Answer(has_signal or bool(follows_within(result)), verdict, detail)
 
     def differences(self) -> str:
         """How the headline's r compares with each other method's."""
@@ -400,6 +405,7 @@ class PredictionSection(Section[PredictionResult]):
         if self.performance.empty:
             return
         yield self.performance_table()
+        yield from within_blocks(self.result)
         yield from self.baselines.blocks()
         yield from self._predictions_blocks()
         yield from self._subgroup_blocks()
@@ -456,6 +462,7 @@ def inference_text(
     return sentences(
         phrases.for_each_target(results, lambda result: result.summary["intervals"]),
         phrases.for_each_target(results, lambda result: result.summary["test"]),
+        *dict.fromkeys(map(within_methods_text, results)),
         sections[0].baselines.methods_sentence(),
         _classes_text(sections),
     )
