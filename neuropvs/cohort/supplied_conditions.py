@@ -1,5 +1,7 @@
 """The ways to pass conditions from Python, brought to one: maps under keys of (ID, session, condition)."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import cast
 

@@ -22,6 +22,7 @@ ASSOCIATION = ["--analysis", "association", "--permutations", "20"]
 OPTIONS = {
     "task": (["b"], []),
     "contrast": (["d"], []),
+    "conditions": (["c", "d"], []),
     "space": (["T1w"], []),
     "stat": (["z"], []),
     "session": (["2"], []),
