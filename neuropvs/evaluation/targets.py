@@ -102,9 +102,9 @@ def _checked_column(name: str, series: pd.Series, n_rows: int) -> pd.Series:
 def _usual_kind(series: pd.Series, *, has_order: bool) -> TargetKind:
     if series.nunique() == 2:
         return "binary"
-    if pd.api.types.is_numeric_dtype(series):
-        return "continuous"
-    return "ordinal" if has_order else "multiclass"
+    if has_order:
+        return "ordinal"
+    return "continuous" if pd.api.types.is_numeric_dtype(series) else "multiclass"
 
 
 def _check_classes(name: str, labels: pd.Series, kind: TargetKind, *, has_order: bool) -> None:
@@ -132,8 +132,8 @@ def _check_classes(name: str, labels: pd.Series, kind: TargetKind, *, has_order:
 def column_target(name: str, column: ArrayLike, n_rows: int, *, kind: TargetKind | None = None) -> Target:
     """A target that is given outright.
 
-    Unless `kind` says otherwise, two values are binary, more numbers are continuous, and more words are multiclass,
-    or ordinal if they are ordered categories. Classes are coded in the order of those, or else in `default_order`.
+    Unless `kind` says otherwise, two values are binary, more ordered categories are ordinal, more numbers are
+    continuous, and more words are multiclass. Classes are coded in their categories' order, or else in `default_order`.
     """
     given = pd.Series(for_pandas(column))
     has_order = isinstance(given.dtype, pd.CategoricalDtype) and bool(given.dtype.ordered)

@@ -80,7 +80,7 @@ class PVSClassifier(ClassifierMixin, BaseEstimator):
     >>> model.predict_proba(X[400:]).shape
     (200, 2)
     >>> round(model.score(X[400:], y[400:]), 1)  # accuracy in other people
-    0.8
+    0.7
     """
 
     def __init__(

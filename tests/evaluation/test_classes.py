@@ -50,6 +50,7 @@ def test_kinds_and_their_order():
     assert target_of(["b", "control", "a"] * 3).levels == ("control", "a", "b")
     ordered = target_of(pd.Categorical(["low", "high", "mid"] * 3, ["low", "mid", "high"], ordered=True))
     assert (ordered.kind, ordered.codes[:3].tolist()) == ("ordinal", [0, 2, 1])
+    assert target_of(pd.Categorical([0, 1, 5] * 3, ordered=True)).kind == "ordinal"
     turned = target_of([1, 2, 2]).with_positive("1.0")
     assert (turned.levels, turned.codes.tolist()) == (("2", "1"), [1, 0, 0])
     assert is_reversed(turned.levels, ("1", "2"), "the model's")

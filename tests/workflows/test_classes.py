@@ -71,7 +71,8 @@ def test_probabilities_are_tabulated_saved_and_validated(target, options, tmp_pa
     (validation,) = analyse(1, target, model=path, permutations=0)
     assert validation.probabilities[levels].to_numpy() == pytest.approx(saved, abs=1e-4)
     assert validation.performance["brier"].item() == pytest.approx(row["brier"], abs=0.07)
-    assert saved.mean(axis=0) == pytest.approx(np.bincount(codes) / len(codes), abs=0.08)
+    shares = validation.probabilities["label"].value_counts(normalize=True)[levels]
+    assert saved.mean(axis=0) == pytest.approx(shares.to_numpy(), abs=0.08)
     assert validation.section().answer().detail.count("alanced accuracy") == 1
 
 
