@@ -171,7 +171,7 @@ class RegionTables:
 
     def _add_sheet(self, sheet: Sheet, values: np.ndarray, elements: np.ndarray) -> None:
         """Give each row of `values` to its visit and run. `elements` says where its columns lie in the Space."""
-        roster = Roster(label for label, _ in self._row_keys)
+        roster = Roster(label for label, _, _ in self._row_keys)
         known_labels = roster.match({row.key.participant for row in sheet.rows}, sheet.first_table.path)
         size = self.space.size
         for (table, number, key), row_values in zip(sheet.rows, values, strict=True):

@@ -144,7 +144,7 @@ def within_blocks(result: PredictionResult) -> Blocks:
     caption = sentences(
         f"A line for each person, through their held-out scores from {in_prose(result.headline)}.",
         "It is blue if the right map scores highest" if has_several_scores else "It is blue if it rises",
-        "and red otherwise.",
+        "and orange otherwise.",
         levels and "Black dots are the means.",
         len(people) > MOST_PEOPLE_DRAWN and f"The first {MOST_PEOPLE_DRAWN} people are drawn.",
         has_several_scores and len(levels) > MOST_PANELS and f"The first {MOST_PANELS} classes' scores are drawn.",
