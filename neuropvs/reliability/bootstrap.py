@@ -31,8 +31,6 @@ from neuropvs.runtime.tasks import run_batches
 FEWEST_FAMILIES = 20
 FEWEST_DEGREES_OF_FREEDOM = 5  # that the covariates leave of a half
 RESAMPLES_PER_BATCH = 50
-# The variance of a sum of products of normal values is known about as well as a normal one from a third of the people.
-FAMILIES_PER_DEGREE_OF_FREEDOM = 3
 Statistic = Literal["pattern", "weight"]
 
 
@@ -100,7 +98,7 @@ def bootstrap_maps(
             totals[key] = totals.get(key, 0) + values
 
     # The SD is uncertain both because the resamples are few and because the people are.
-    df = 1 / (1 / (n_resamples - 1) + FAMILIES_PER_DEGREE_OF_FREEDOM / design.n_families)
+    df = 1 / (1 / (n_resamples - 1) + 1 / (design.n_families - 1))
     return {key: _tested(sums, n_resamples, df, has_signal=has_signal[key.method]) for key, sums in totals.items()}
 
 

@@ -77,10 +77,11 @@ class AssociationSection(Section[AssociationResult]):
 
     @property
     def _unthresholded(self) -> Shown:
-        """It reaches its largest value, as the thresholded map does, so that they share a scale."""
+        """Both maps of t reach their largest value, so that they share a scale. The peak of F would pale the rest."""
         symbol = _symbol(self.result)
+        is_t = symbol == "t"
         title = f"Studentised {symbol}, unthresholded"
-        return Shown("association", f"{symbol.lower()}Studentised", title, is_signed=symbol == "t", has_full_range=True)
+        return Shown("association", f"{symbol.lower()}Studentised", title, is_signed=is_t, has_full_range=is_t)
 
     def _answer_of_views(self) -> Answer:
         answers = {section.result.view: section.answer() for section in self.by_view}
