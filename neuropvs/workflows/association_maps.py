@@ -66,7 +66,7 @@ def _numbered_betas(n_contrasts: int) -> list[str]:
 
 def maps_of(association: Association, row: int | None) -> Maps:
     """The maps that were computed, of the target in `row` if there are several. Each contrast of an F has a beta."""
-    maps = {}
+    maps: Maps = {}
     for name in MAPS:
         values = getattr(association, name)
         if values is None:

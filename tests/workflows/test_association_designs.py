@@ -84,7 +84,7 @@ def test_a_moderator_says_which_way_the_interaction_goes(table, X):
 
 
 def test_the_overlap_counts_lesions_that_are_too_rare_to_test(table, X):
-    masks = (X > np.linspace(0, 2.2, SPACE.size)).astype(np.float32)
+    masks = (np.linspace(0, 2.2, SPACE.size) < X).astype(np.float32)
     masks[:, 0] = 1
     result = association(as_maps(masks), phenotype=table, target="age")
     assert result.summary["n_features"] < SPACE.size - 1
