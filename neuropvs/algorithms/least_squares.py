@@ -189,6 +189,7 @@ def fit_univariate(
     X, y = check_regression(X, y)
     n_features = X.shape[1]
     reverse = associate(X, y, covariates, groups, sites=sites, covariate_model="linear")
+    assert reverse.se is not None and reverse.t_ols is not None, "Only an F test lacks them."
     varies = reverse.tested
 
     # The slope of y on a feature is that of the feature on y, times the ratio of their variances. So is its error.

@@ -94,7 +94,8 @@ def bootstrap_maps(
     batches = run_batches(_sum_over_resamples, range(n_resamples), RESAMPLES_PER_BATCH, refitting)
     totals: dict[MapKey, np.ndarray] = {}
     for sums in batches:
-        for key, values in sums.items():
+        for fields, values in sums.items():
+            key = MapKey(*fields)  # Dask hands it back as a plain tuple.
             totals[key] = totals.get(key, 0) + values
 
     # The SD is uncertain both because the resamples are few and because the people are.
