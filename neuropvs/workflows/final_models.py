@@ -205,7 +205,7 @@ def _combined_view(
         sd=sd,
         input_mask=_input_mask(study, view, pools_elements=view.sample.global_measure.is_volume),
         n=_n_with(view, train),
-        lesion_volume=_lesion_volume(view) if view.brain.are_masks else None,
+        lesion_volume=_lesion_volume(view) if view.sample.global_measure.is_volume else None,
         recipes=smoothing.recipes if smoothing else (),
         cells=smoothing.cells.astype(np.int32) if smoothing else None,
     )

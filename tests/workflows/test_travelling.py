@@ -218,6 +218,20 @@ def test_a_model_of_masks_scores_files_with_other_axes(tmp_path, cli):
     np.testing.assert_allclose(read_tsv(tmp_path / "out/scores.tsv")["score"], target_mean + in_memory, atol=1e-4)
 
 
+def test_a_model_of_graded_lesions_measures_their_volume():
+    rng = np.random.default_rng(0)
+    places = np.indices((12, 12, 12)).transpose(1, 2, 3, 0)
+    maps = {}
+    for number in range(40):
+        depth = rng.uniform(2, 5) - np.linalg.norm(places - rng.uniform(4, 8, 3), axis=-1)
+        maps[f"sub-{number:02d}"] = nib.Nifti1Image(depth.clip(0, 1).astype(np.float32), np.diag([4.0, 4, 4, 1]))
+    widths = np.cbrt([image.get_fdata().sum() for image in maps.values()])
+    table = pd.DataFrame({"cognition": widths + 0.1 * rng.normal(size=40)}, index=list(maps))
+    result, in_memory = train(maps, phenotype=table, zeros="data", repeats=1)
+    assert not result.cohort["masks"] and result.summary["shares"]["brain: global"] > 0.2
+    np.testing.assert_allclose(score(maps, result.model)["score"], table["cognition"].mean() + in_memory, atol=1e-4)
+
+
 def test_a_regional_model_of_two_views_is_least_squares_on_both():
     rng = np.random.default_rng(0)
     ids = [f"sub-{number:02d}" for number in range(60)]
