@@ -11,6 +11,9 @@ from scipy.special import expit, softmax
 SHARE_SD = 0.3
 # The log odds against a score's predicting anything, before the log of the number of scores is added.
 DOUBT = 3.0
+# In a tiny cohort one odd person decides the shares, so between these counts they give way to the favoured scores.
+TOO_FEW_FAMILIES = 25
+ENOUGH_FAMILIES = 60
 N_FILLING_STEPS = 30
 ROUNDING = 1e-9
 
@@ -85,7 +88,11 @@ class Stack:
 
         root = np.linalg.cholesky(products + np.diag(penalties + ROUNDING * np.diag(products)))
         pull = np.linalg.solve(root, with_target + penalties * chance_of_best)
-        shares[usable], _ = nnls(root.T, pull)
+        learnt_shares, _ = nnls(root.T, pull)
+
+        is_favourite = self.belief[usable] == self.belief[usable].max()
+        trust = np.interp(counts.max(), [TOO_FEW_FAMILIES, ENOUGH_FAMILIES], [0, 1])
+        shares[usable] = trust * learnt_shares + (1 - trust) * is_favourite / is_favourite.sum()
         return shares
 
     def shares_by_row(self, has_score: np.ndarray) -> np.ndarray:

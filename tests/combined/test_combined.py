@@ -248,7 +248,7 @@ def test_it_is_the_headline_and_with_few_rows_is_nearly_pvs_auto():
     assert performance.index[performance["headline"]].tolist() == ["combined"]
     assert performance.index[performance["signal"].notna()].tolist() == ["pvsB", "combined"]
     difference = result.predictions["combined"] - result.predictions["pvsAuto"]
-    assert difference.std() < 0.2 * result.predictions["pvsAuto"].std()
+    assert difference.std() < 0.1 * result.predictions["pvsAuto"].std()
     np.testing.assert_allclose(result.targets["0"].final["combined"].link.slopes, 1, atol=0.1)
     assert result.targets["0"].views is None
 
