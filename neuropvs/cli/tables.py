@@ -11,7 +11,7 @@ from rich.table import Table
 from neuropvs.cli.display import say
 from neuropvs.results import PredictionResult, Result, Results
 from neuropvs.results.names import REPORT
-from neuropvs.results.prediction import signal_in_words, was_tested
+from neuropvs.results.prediction import signal_in_words, was_tested, why_p_did_not_decide
 
 METRIC_TITLES = {"r": "r", "r2": "R²", "auc": "AUC"}
 HEADLINE_MARK = "*"
@@ -34,10 +34,11 @@ def _show_prediction(result: PredictionResult) -> None:
     say(f"\n{_heading(result)}: {_verdict(result)}.")
     say(_performance_table(result))
     headline = result.by_method.loc[result.headline]
-    say(f"{HEADLINE_MARK} The headline method is {result.headline}: {_test_in_words(headline)}.")
+    remark = why_p_did_not_decide(headline)
+    say(f"{HEADLINE_MARK} The headline method is {result.headline}: {_test_in_words(headline)}{remark}.")
     if baselines := _baselines_in_words(result):
         say(baselines)
-    if result.views is not None:
+    if result.views is not None and result.views["r2"].notna().any():
         say(f"The views, in the {result.views['n'].iloc[0]} who have them all:")
         say(_views_table(result.views))
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from neuropvs.evaluation.significance import ALPHA
 from neuropvs.results.printing import html_table
 from neuropvs.results.result import Result
 
@@ -72,6 +73,15 @@ def was_tested(row: pd.Series) -> bool:
         # It wrote false for a positive r that it did not permute.
         return not (row["r"] > 0 and pd.isna(row["p_permutation"]))
     return True
+
+
+def why_p_did_not_decide(row: pd.Series) -> str:
+    """A clause to follow the p of a row of `performance` whose verdict seems to contradict it, and otherwise ""."""
+    if row["p_permutation"] < ALPHA and row["r"] <= 0:
+        return ", but signal also needs a positive r"
+    if row["p_permutation"] >= ALPHA and was_tested(row) and row["signal"]:
+        return ", but an r over five standard errors counts as signal"
+    return ""
 
 
 def signal_in_words(row: pd.Series) -> str:

@@ -174,6 +174,21 @@ def test_a_bound_is_no_p_value_and_no_test_is_no_verdict(table, copy):
     assert {row[-1] for row in section.performance_table().rows} == {"not tested"}
 
 
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        ({"r": -0.01, "p_permutation": 0.02, "signal": False}, "p = 0.020, but signal also needs a positive r."),
+        ({"r": 0.6, "p_permutation": 0.2, "signal": True}, "p = 0.200, but an r over five standard errors"),
+        ({"r": 0.1, "p_permutation": 0.2, "signal": False}, "p = 0.200."),
+    ],
+)
+def test_a_verdict_that_seems_to_contradict_its_p_is_explained(table, copy, cells, words):
+    output = copy(table)
+    path = output / "group/score/pvs/performance.tsv"
+    change_table(path, lambda rows: rows.assign(p_is_bound=False, n_permutations=999, **cells))
+    assert words in result_of(output, "pvs").section().answer().detail
+
+
 def test_repeats_are_stated_as_each_method_had_them(table, copy):
     output = copy(table)
     change_table(output / "group/score/regions/performance.tsv", lambda rows: rows.assign(repeats=[1, 3, 3, 2]))

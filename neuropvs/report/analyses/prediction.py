@@ -31,7 +31,7 @@ from neuropvs.report.words import (
     span,
 )
 from neuropvs.results import PredictionResult
-from neuropvs.results.prediction import was_tested
+from neuropvs.results.prediction import was_tested, why_p_did_not_decide
 
 
 def _is_bound(row: pd.Series) -> bool:
@@ -48,7 +48,7 @@ def _test_in_words(row: pd.Series) -> str:
         return ""
     if row.get("n_permutations") == 0:
         return f"That r is so far above zero that {p_statement(_p_cell(row))}, with no need to permute."
-    return f"The permutation test gives {p_statement(_p_cell(row))}."
+    return f"The permutation test gives {p_statement(_p_cell(row))}{why_p_did_not_decide(row)}."
 
 
 def _signal_cell(row: pd.Series) -> str:
