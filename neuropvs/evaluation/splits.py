@@ -130,7 +130,7 @@ def _check_scored(n_scored: int, n_held_out: int) -> None:
     if n_scored < max(FEWEST_SCORED, n_held_out / 2):
         raise DataError(
             "Most participants are alone in their site or in a covariate's level, so they cannot be scored. "
-            "If the site column holds something else, add --site none."
+            "If the site column holds something else, add --site none. To hold out whole sites, use --cv site."
         )
 
 

@@ -56,7 +56,7 @@ class DesignOptions:
 @dataclass(frozen=True, kw_only=True)
 class Methods:
     pvs_methods: tuple[PVSMethod, ...] = ()
-    """By default, the paper's nine and pvsAuto."""
+    """By default, the paper's nine, pvsAuto and combined."""
     permutations: int | None = None
     """For every test. By default 1,000 for association, and 999 for prediction unless its result is plain."""
     tfce: bool = False
