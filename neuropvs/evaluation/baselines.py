@@ -65,7 +65,11 @@ class BaselineFolds:
 
     def _with_global_curve(self, covariates: DesignMatrix, measure: np.ndarray) -> DesignMatrix:
         design = self.splits.design
-        curve = covariate_basis(measure, design.n_rows, groups=design.families, trainings=self._trainings).matrix
+        # The brain would be credited with whatever these curves lose by overfitting, so several views get fewer bends.
+        n_to_plan_for = max(design.n_rows // measure.shape[1] ** 2, 1)
+        curve = covariate_basis(
+            measure, design.n_rows, groups=design.families, trainings=self._trainings, n_train=n_to_plan_for
+        ).matrix
         columns = curve.columns.copy()
         for has_measure in self._has_measure:
             _hide_who_lacks(columns, has_measure)

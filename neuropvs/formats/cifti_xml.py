@@ -53,7 +53,7 @@ def _parse_voxels(model: ElementTree.Element, structure: str, volume: ElementTre
     millimetres_in_unit = 10.0 ** (int(transform.attrib["MeterExponent"]) + 3)
     affine[:3] *= millimetres_in_unit
     ijk = _numbers(model.findtext("VoxelIndicesIJK"), np.int64).reshape(-1, 3)
-    voxels = np.ravel_multi_index(tuple(ijk.T), shape, order="F")
+    voxels = np.asarray(np.ravel_multi_index(tuple(ijk.T), shape, order="F"))
     return Voxels(shape, affine, voxels, structure)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from neuropvs.algorithms.fitted import Search, Tuned
 from neuropvs.algorithms.models import KernelModel
+from neuropvs.errors import DataError
 from neuropvs.evaluation.blocks import as_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.dataset import Dataset
@@ -111,7 +112,14 @@ def _nested_scores(
     if prepared.y_sd == 0:
         return np.zeros((0, len(X)))
     training = _training(entry, prepared, tuning, seed, is_nested=True)
-    return _scores(entry, _fit(entry, training), prepared)
+    try:
+        tuned = _fit(entry, training)
+    except DataError:
+        if not entry.is_univariate:
+            raise
+        # The fold has too few cases or families for a test, so no region survives in it.
+        return np.zeros((0, len(X)))
+    return _scores(entry, tuned, prepared)
 
 
 def _all_nested_scores(

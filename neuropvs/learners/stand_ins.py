@@ -18,7 +18,6 @@ from neuropvs.evaluation.blocks import BlockMatrix, as_blocks
 from neuropvs.evaluation.covariates import Adjustment
 from neuropvs.evaluation.dataset import Dataset, View
 from neuropvs.evaluation.design import Design
-from neuropvs.evaluation.fold_set import FoldSet
 from neuropvs.evaluation.significance import Permutations, StandIn, studentised_products, tail_shares_of
 from neuropvs.evaluation.splits import Splits
 from neuropvs.learners.lacking import FilledByCovariates
@@ -74,38 +73,47 @@ def principal_components(matrix: BlockMatrix, cohort_fit: Adjustment) -> Compone
 class RidgeStandIn:
     """Ridge regression on the cohort's components at fixed penalties, cross-validated in the analysis's own folds.
 
-    A held-out row's score is sum_k u_k * share_k / (share_k + penalty) * (u_k' y over the training rows), with the
-    fold's covariate fit removed from each component u_k and from y.
+    Each fold solves its own ridge problem. The whole cohort's solution would be cheaper, but it shrinks a held-out
+    row's score by how variable that row is, which passes for signal when patients vary more than controls.
     """
 
     def __init__(self, components: Components, splits: Splits, description: str) -> None:
         self.description = description
-        self._vectors = components.vectors
-        self._shrinkage = components.shares / (components.shares + PENALTIES[:, None])
+        self._features = components.vectors * np.sqrt(components.shares)
         self._repeats = splits.repeats(min(splits.n_repeats(ROWS_TO_SETTLE), MOST_REPEATS))
         self._is_scored = splits.is_scored
         self._refit = splits.design.cohort_fit if splits.holds_out_sites else None
-        self._held_out_vectors = [self._held_out_parts(folds) for folds in self._repeats]
+        self._predictors = [
+            [self._predictor(*fold) for fold in zip(folds.adjustments, folds.is_scored, strict=True)]
+            for folds in self._repeats
+        ]
 
-    def _held_out_parts(self, folds: FoldSet) -> list[np.ndarray]:
-        pairs = zip(folds.adjustments, folds.is_scored, strict=True)
-        return [adjustment.residual(self._vectors)[is_scored] for adjustment, is_scored in pairs]
+    def _predictor(self, adjustment: Adjustment, is_scored: np.ndarray) -> np.ndarray:
+        """Shape (n_scored, n_penalties, n_components). Times X'y of the training rows, it gives the held-out scores."""
+        n_components = self._features.shape[1]
+        if not is_scored.any():
+            return np.empty((0, len(PENALTIES), n_components))
+        X = adjustment.residual(self._features)
+        training = X[adjustment.train]
+        gram = training.T @ training
+        by_penalty = [np.linalg.solve(gram + penalty * np.eye(n_components), X[is_scored].T).T for penalty in PENALTIES]
+        return np.stack(by_penalty, axis=1)
 
     def _held_out(self, targets: np.ndarray) -> np.ndarray:
         """Shape (n_rows, 1 + n_penalties, n_targets): the held-out targets, and then each penalty's scores."""
         n_rows, n_targets = targets.shape
         totals = np.zeros((n_rows, 1 + len(PENALTIES), n_targets))
         counts = np.zeros(n_rows)
-        for folds, parts in zip(self._repeats, self._held_out_vectors, strict=True):
-            for adjustment, in_train, rows, vectors in zip(
-                folds.adjustments, folds.in_train, folds.is_scored, parts, strict=True
+        for folds, predictors in zip(self._repeats, self._predictors, strict=True):
+            for adjustment, in_train, rows, predictor in zip(
+                folds.adjustments, folds.in_train, folds.is_scored, predictors, strict=True
             ):
                 if not rows.any():
                     continue
                 residuals = adjustment.residual(targets)
-                loadings = self._vectors.T @ (residuals * in_train[:, None])
+                products = self._features.T @ (residuals * in_train[:, None])
                 totals[rows, 0] += residuals[rows]
-                totals[rows, 1:] += (vectors[:, None] * self._shrinkage) @ loadings
+                totals[rows, 1:] += predictor @ products
                 counts += rows
         return totals / np.maximum(counts, 1)[:, None, None]
 

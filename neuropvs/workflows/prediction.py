@@ -35,7 +35,7 @@ def evaluation_summary(evaluation: Evaluation, splits: Splits) -> JsonObject:
     summary: JsonObject = {
         "levels": evaluation.target.levels,
         "headline": evaluation.headline,
-        "signal": bool(performance["signal"].any()),
+        "signal": bool(performance["signal"].any()) if performance["signal"].notna().any() else None,
         "splitting": splits.kind,
         "n_folds": len(splits.folds),
         "n_repeats": int(performance.loc[evaluation.headline, "repeats"]),

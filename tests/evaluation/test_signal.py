@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.linear_model import Ridge
 
 from neuropvs import analyse, cross_validate_pvs
 from neuropvs.evaluation.blocks import as_blocks
@@ -34,15 +35,25 @@ def test_the_ridge_statistic_is_the_dense_formula(n_features, repeats):
     columns = np.column_stack([np.ones(60), age, sites])
     Z = stats.zscore(residuals(X, columns, np.arange(60)))
     for penalty, statistic in zip(PENALTIES, ours, strict=True):
-        hat = Z @ np.linalg.solve(Z.T @ Z + penalty * Z.size * np.eye(n_features), Z.T)
         target = np.zeros(60)
         score = np.zeros(60)
         for train, test in (fold for repeat in splits.repeats(repeats) for fold in repeat.folds[:4]):
             adjusted = residuals(y, columns, train)
             target[test] += adjusted[test]
-            score[test] += residuals(hat[:, train] @ adjusted[train], columns, train)[test]
+            features = residuals(Z, columns, train)
+            score[test] += Ridge(penalty * Z.size).fit(features[train], adjusted[train]).predict(features[test])
         products = (target - target.mean()) * (score - score.mean())
         assert statistic == pytest.approx(products.sum() / np.linalg.norm(products), rel=1e-6)
+
+
+def test_the_ridge_statistic_is_centred_when_patients_vary_more():
+    is_patient = 1.0 * (np.arange(100) < 20)
+    splits = cross_validation(Design(100), folds=5, repeats=1)
+    statistics = []
+    for seed in range(60):
+        X = np.random.default_rng(seed).normal(size=(100, 100)) * (1 + 2 * is_patient[:, None])
+        statistics.append(StandIns(as_blocks(X), splits).ridge.statistics(is_patient[None])[:, 0])
+    assert np.mean(statistics, axis=0).max() < 0.5
 
 
 @pytest.fixture(scope="module")
