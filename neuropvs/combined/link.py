@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from neuropvs.combined.stacking import credence_of
 from neuropvs.evaluation.covariates import Adjustment
 
 # In SDs of the score, so that no knot is a participant's own score.
@@ -73,7 +74,10 @@ class Link:
         ramps = adjustment.residual(_ramps(scores, knots))[rows]
         line_errors = adjustment.residual(target - scores)[rows]
         departures = _slope_departures(ramps, line_errors, n_free)
-        return cls(knots, np.maximum(1 + departures, 0))
+        # Bending a score of pure noise would pick out whoever's maps vary most, so the line must predict first.
+        residuals = adjustment.residual(target)[rows]
+        credence = credence_of(residuals @ residuals, line_errors @ line_errors, n_free)
+        return cls(knots, np.maximum(1 + credence * departures, 0))
 
 
 def _slope_departures(ramps: np.ndarray, errors: np.ndarray, n_free: int) -> np.ndarray:

@@ -18,6 +18,14 @@ N_FILLING_STEPS = 30
 ROUNDING = 1e-9
 
 
+def credence_of(target_squares: np.ndarray, error_squares: np.ndarray, n_families: np.ndarray | int) -> np.ndarray:
+    """The probability that each of some held-out scores predicts at all, from its and the target's sums of squares."""
+    tiny = np.finfo(float).tiny
+    # Each pair of rows meets twice, once in either role, so the errors count for half as many rows.
+    log_evidence = n_families / 4 * (np.log(target_squares + tiny) - np.log(error_squares + tiny))
+    return expit(log_evidence - DOUBT - np.log(np.size(error_squares)))
+
+
 @dataclass(frozen=True, eq=False)
 class Stack:
     """What held-out scores say of each other and of the target. It holds averages only.
@@ -53,12 +61,9 @@ class Stack:
 
         The scores and the target are residuals, and each score is in the target's units.
         """
-        tiny = np.finfo(float).tiny
-        target_squares = target**2 @ has_score + tiny
-        error_squares = ((target[:, None] - scores) ** 2 * has_score).sum(axis=0) + tiny
-        # Each pair of rows meets twice, once in either role, so the errors count for half as many rows.
-        log_evidence = counts / 4 * (np.log(target_squares) - np.log(error_squares))
-        credence = expit(log_evidence - DOUBT - np.log(len(counts)))
+        target_squares = target**2 @ has_score
+        error_squares = ((target[:, None] - scores) ** 2 * has_score).sum(axis=0)
+        credence = credence_of(target_squares, error_squares, counts)
 
         values = np.column_stack([scores, target])
         is_known = np.column_stack([has_score, np.ones(len(target), dtype=bool)])
