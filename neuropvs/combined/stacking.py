@@ -11,8 +11,19 @@ from scipy.special import expit, softmax
 SHARE_SD = 0.3
 # The log odds against a score's predicting anything, before the log of the number of scores is added.
 DOUBT = 3.0
+# In a tiny cohort one odd person decides the shares, so between these counts they give way to the favoured scores.
+TOO_FEW_FAMILIES = 25
+ENOUGH_FAMILIES = 60
 N_FILLING_STEPS = 30
 ROUNDING = 1e-9
+
+
+def credence_of(target_squares: np.ndarray, error_squares: np.ndarray, n_families: np.ndarray | int) -> np.ndarray:
+    """The probability that each of some held-out scores predicts at all, from its and the target's sums of squares."""
+    tiny = np.finfo(float).tiny
+    # Each pair of rows meets twice, once in either role, so the errors count for half as many rows.
+    log_evidence = n_families / 4 * (np.log(target_squares + tiny) - np.log(error_squares + tiny))
+    return expit(log_evidence - DOUBT - np.log(np.size(error_squares)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +61,9 @@ class Stack:
 
         The scores and the target are residuals, and each score is in the target's units.
         """
-        tiny = np.finfo(float).tiny
-        target_squares = target**2 @ has_score + tiny
-        error_squares = ((target[:, None] - scores) ** 2 * has_score).sum(axis=0) + tiny
-        # Each pair of rows meets twice, once in either role, so the errors count for half as many rows.
-        log_evidence = counts / 4 * (np.log(target_squares) - np.log(error_squares))
-        credence = expit(log_evidence - DOUBT - np.log(len(counts)))
+        target_squares = target**2 @ has_score
+        error_squares = ((target[:, None] - scores) ** 2 * has_score).sum(axis=0)
+        credence = credence_of(target_squares, error_squares, counts)
 
         values = np.column_stack([scores, target])
         is_known = np.column_stack([has_score, np.ones(len(target), dtype=bool)])
@@ -85,7 +93,11 @@ class Stack:
 
         root = np.linalg.cholesky(products + np.diag(penalties + ROUNDING * np.diag(products)))
         pull = np.linalg.solve(root, with_target + penalties * chance_of_best)
-        shares[usable], _ = nnls(root.T, pull)
+        learnt_shares, _ = nnls(root.T, pull)
+
+        is_favourite = self.belief[usable] == self.belief[usable].max()
+        trust = np.interp(counts.max(), [TOO_FEW_FAMILIES, ENOUGH_FAMILIES], [0, 1])
+        shares[usable] = trust * learnt_shares + (1 - trust) * is_favourite / is_favourite.sum()
         return shares
 
     def shares_by_row(self, has_score: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ from neuropvs.report.words import (
     span,
 )
 from neuropvs.results import PredictionResult
-from neuropvs.results.prediction import was_tested
+from neuropvs.results.prediction import was_tested, why_p_did_not_decide
 from neuropvs.results.within import follows_within, within_in_words
 
 
@@ -51,7 +51,7 @@ def _test_in_words(row: pd.Series) -> str:
         return ""
     if row.get("n_permutations") == 0:
         return f"That r is so far above zero that {p_statement(_p_cell(row))}, with no need to permute."
-    return f"The permutation test gives {p_statement(_p_cell(row))}."
+    return f"The permutation test gives {p_statement(_p_cell(row))}{why_p_did_not_decide(row)}."
 
 
 def _signal_cell(row: pd.Series) -> str:
