@@ -20,6 +20,7 @@ from neuropvs.evaluation.targets import Target
 N_INNER_FOLDS = 3
 # The inner fits triple a repeat's cost, and the mean of more repeats than these hardly differs.
 MOST_LINKED_REPEATS = 5
+TIE_DECIMALS = 6
 
 
 class Probabilities(NamedTuple):
@@ -32,7 +33,9 @@ class Probabilities(NamedTuple):
     @property
     def predicted(self) -> np.ndarray:
         """The class whose probability is the most above its share, which is best for balanced accuracy."""
-        return np.argmax(self.values / self.shares, axis=1)
+        # Rounding error depends on a row's own class, so it must not break the ties of a model that knows nothing.
+        ratios = np.round(self.values / self.shares, TIE_DECIMALS)
+        return np.argmax(ratios, axis=1)
 
 
 class Term(NamedTuple):

@@ -1,10 +1,12 @@
 """Today's code gives the numbers of release 0.3.0, apart from the changes that are listed here."""
 
 from fnmatch import fnmatch
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
+from neuropvs.evaluation.folds import make_folds
 from tests.workflows.pinned_runs import RUNS, numbers_in, pinned_numbers, result_of, write_cohorts
 
 TOLERANCE = 2e-5  # of a column's largest value: maps are float32, and PVS-auto iterates
@@ -22,6 +24,11 @@ CHANGED = {
 }
 
 
+def folds_of_the_release(n_rows, folds, groups, sites, seed, classes=None):
+    """Folds now get an even share of each class. In those that ignore the classes, the numbers must be as they were."""
+    return make_folds(n_rows, folds, groups, sites, seed)
+
+
 @pytest.fixture(scope="module")
 def todays_numbers(tmp_path_factory):
     root = tmp_path_factory.mktemp("pinned")
@@ -29,7 +36,8 @@ def todays_numbers(tmp_path_factory):
     numbers = {}
     for name in RUNS:
         repeats = ["--repeats", "1"] if name in ("pvs", "pvs_of_two_groups", "learning_curve") else []
-        numbers[name] = numbers_in(result_of(root, name, *repeats))
+        with patch("neuropvs.evaluation.splits.make_folds", folds_of_the_release):
+            numbers[name] = numbers_in(result_of(root, name, *repeats))
     return numbers
 
 

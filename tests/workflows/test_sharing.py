@@ -236,7 +236,8 @@ def test_two_valued_targets_keep_their_direction_between_cohorts(study, tmp_path
         return tmp_path / name / "group/group"
 
     share = ["--share", "--permutations", 0, "--pvs-methods", "pvsB"]
-    first, second = analyse("first", ("patient", "control"), *share), analyse("second", ("case", "control"), *share)
+    first = analyse("first", ("patient", "control"), *share)
+    second = analyse("second", ("case", "control"), *share, "--positive", "control")
     validated = analyse("third", ("case", "control"), "--model", first / "pvs/model-pvsB.npz")
     assert read_tsv(validated / "validation/performance.tsv")["auc"][0] > 0.7
     analyse("fourth", ("ill", "well"), "--model", first / "pvs/model-pvsB.npz", code=65)
