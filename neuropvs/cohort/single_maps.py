@@ -14,10 +14,14 @@ from neuropvs.brain.sameness import difference, given_for, restated
 from neuropvs.cohort.bids import NATIVE_SPACES
 from neuropvs.cohort.connectivity import edges_in_layout
 from neuropvs.cohort.map_sources import MapSource, read_source
+from neuropvs.cohort.region_weights import read_region_weights
 from neuropvs.errors import DataError, UsageError, listing
 from neuropvs.formats import gifti
 from neuropvs.formats.background import inside_of, without_background
 from neuropvs.formats.nifti import Sides, lacks_orientation, reorient, with_sides
+from neuropvs.formats.tables import PARQUET, WORKBOOKS
+
+WEIGHT_TABLES = (".tsv", ".csv", ".txt", *WORKBOOKS, *PARQUET)
 
 
 class CleanMap(NamedTuple):
@@ -134,9 +138,15 @@ def read_own_map(paths: Sequence[Path], cohort: Space, sides: Sides | None = Non
     return BrainMap(brain_map.values.astype(np.float32), given_for(brain_map.space, cohort))
 
 
+def _read_weight_file(source: MapSource, cohort: Space, sides: Sides | None) -> BrainMap:
+    if cohort.is_regional and isinstance(source, str) and Path(source).suffix.lower() in WEIGHT_TABLES:
+        return read_region_weights(Path(source), cohort.region_names)
+    return with_sides(read_source(source), sides)
+
+
 def read_weights(sources: Sequence[MapSource], cohort: Space, sides: Sides | None) -> BrainMap:
     """A weight map in any Space, with its values as they are stored: one file, or one for each hemisphere."""
-    maps = [with_sides(read_source(source), sides) for source in sources]
+    maps = [_read_weight_file(source, cohort, sides) for source in sources]
     maps.sort(key=lambda brain_map: _hemisphere_of(brain_map.space) or "")
     hemispheres = [_hemisphere_of(brain_map.space) for brain_map in maps]
     is_pair = hemispheres == ["L", "R"] and all(brain_map.space.is_single_surface for brain_map in maps)

@@ -32,16 +32,13 @@ class ForcedChoice:
         """What guessing gives in `among_classes`. It is higher if some people lack a class."""
         return float((1 / self._pairs.groupby("occasion")["code"].nunique()).mean())
 
-    def _with_wins(self, margins: np.ndarray) -> pd.DataFrame:
-        """A tie is half a win."""
-        return self._pairs.assign(wins=(1 + np.sign(margins)) / 2)
-
     def in_order(self, scores: np.ndarray) -> pd.Series:
         """By family and occasion: the share of its pairs in which the higher class has the higher score."""
         pairs = self._pairs
         differences = scores[pairs["row"]] - scores[pairs["row_rival"]]
         margins = differences * (pairs["code"] - pairs["code_rival"]).to_numpy()
-        return self._with_wins(margins).groupby(["family", "occasion"])["wins"].mean()
+        wins = np.heaviside(margins, 0.5)  # A tie is half a win.
+        return pairs.assign(wins=wins).groupby(["family", "occasion"])["wins"].mean()
 
     def among_classes(self, scores: np.ndarray) -> pd.Series:
         """By family and occasion: how often a class's own map is the one that its score puts first.
@@ -50,8 +47,13 @@ class ForcedChoice:
         """
         pairs = self._pairs
         margins = scores[pairs["row"], pairs["code"]] - scores[pairs["row_rival"], pairs["code"]]
-        against_class = self._with_wins(margins).groupby(["family", "occasion", "code", "row", "code_rival"])["wins"]
-        against_all = against_class.mean().groupby(["family", "occasion", "code", "row"]).prod()
+        # Ties are broken by lot. The map draws a number from 0 to 1, and beats each tied rival with that probability.
+        # Its chance of beating all is a polynomial in that number, whose mean Gauss's quadrature gives exactly.
+        nodes, weights = np.polynomial.legendre.leggauss(scores.shape[1])
+        lots = (nodes + 1) / 2
+        wins = pd.DataFrame(np.heaviside(margins[:, None], lots), index=pd.MultiIndex.from_frame(pairs))
+        against_class = wins.groupby(["family", "occasion", "code", "row", "code_rival"]).mean()
+        against_all = against_class.groupby(["family", "occasion", "code", "row"]).prod() @ (weights / 2)
         by_class = against_all.groupby(["family", "occasion", "code"]).mean()
         return by_class.groupby(["family", "occasion"]).mean()
 
