@@ -62,7 +62,7 @@ def draw_people(rng: Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def new_people() -> tuple[np.ndarray, np.ndarray]:
-    """A sample with exactly the population's means and covariances, so that a linear model's accuracy in it is exact."""
+    """They have exactly the population's means and covariances, so a linear model's accuracy in them is exact."""
     latent, covariates = draw_people(np.random.default_rng(0), N_NEW)
     orthonormal, triangle = np.linalg.qr(np.column_stack([np.ones(N_NEW), covariates, latent]))
     exact = orthonormal * np.sign(np.diag(triangle)) * np.sqrt(N_NEW)
