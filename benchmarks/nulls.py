@@ -28,7 +28,7 @@ from neuropvs.runtime.threads import use_threads
 
 LIMIT = 0.08
 LINEAR = ("univariateFdr", "univariateBonferroni", "ols", "elasticNet")
-ANALYSES = ["pvs", "association", "regions", "forest", "selection"]
+ANALYSES = ["pvs", "association", "regions", "forest", "selection", "designs", "bootstrap"]
 SLOW = ("forest", "selection")
 SLOW_SHARE = 0.5
 PERMUTATIONS = 200

@@ -124,3 +124,9 @@ def test_each_class_has_its_maps_and_its_curve():
     assert sum(int(text.get_text()) for text in confusion.texts) == 150
     captions = [getattr(block, "caption", "") for block in result.section().blocks()]
     assert any("positive values favour it over the rest" in caption for caption in captions)
+
+
+@pytest.mark.parametrize(("target", "chance"), [("dx", 1 / 2), ("kind", 1 / 3)])
+def test_a_baseline_with_no_covariates_is_at_chance(target, chance):
+    (result,) = analyse(0, target, pvs_methods="pvsU", site="none", **QUICK)
+    assert result.baselines.set_index("model")["balanced_accuracy"]["covariates"] == pytest.approx(chance)
