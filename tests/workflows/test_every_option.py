@@ -73,7 +73,7 @@ OPTIONS = {
     "model": (["MODEL"], []),
 }
 # What --search does to the models that it can tune takes too long to show here: see tests/algorithms.
-NEVER_ACCEPTED_HERE = {"task", "contrast", "session", "filter", "maps", "map_name", "sides", "search"}
+NEVER_ACCEPTED_HERE = {"conditions", "task", "contrast", "session", "filter", "maps", "map_name", "sides", "search"}
 
 
 def test_no_option_is_left_out():

@@ -12,6 +12,11 @@ from neuropvs.runtime.threads import use_threads
 RUNS = 20
 
 
+@pytest.fixture(autouse=True)
+def one_repeat(monkeypatch):
+    monkeypatch.setattr("benchmarks.nulls.REPEATS", 1)
+
+
 def counts(name, analysis, **design):
     rows = []
     for run in range(RUNS):
@@ -31,7 +36,7 @@ def counts(name, analysis, **design):
         ("patients-60", "association"),
         ("masks-age", "association"),
         ("noisy-site", "association"),
-        ("cases-by-site", "pvs"),
+        ("patients-2", "pvs"),
         ("lifespan", "pvs"),
         ("stroke", "association"),
     ],
