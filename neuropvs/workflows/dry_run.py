@@ -22,7 +22,8 @@ READING_PER_VALUE = 3e-8
 PVS_PER_VALUE = 9e-8
 PERMUTATION_PER_VALUE = 4e-11
 TFCE_PER_FEATURE = 3e-7
-REGIONS_PER_ROW = 0.025
+REGIONS_FIXED = 40
+REGIONS_PER_ROW = 0.035
 
 
 def _stored(entry: Entry, size: int) -> np.ndarray:
@@ -44,7 +45,7 @@ def _seconds(options: Options, n_rows: int, n_features: int, as_runs: bool) -> f
     costs = {
         "pvs": n_rows * n_features * PVS_PER_VALUE / (4 if as_runs else 1),
         "association": methods.association_permutations * per_permutation,
-        "regions": 20 + n_rows * REGIONS_PER_ROW,
+        "regions": REGIONS_FIXED + n_rows * REGIONS_PER_ROW,
     }
     return sum(costs.get(analysis, 0) for analysis in options.analyses)
 
