@@ -1,8 +1,6 @@
 """What the defaults cost when they are not needed: covariates are linear, and variances are equal.
 
-    python -m benchmarks.power [--runs 400]
-
-It also measures how often the intervals of cross-validation cover the final model's accuracy in new people.
+python -m benchmarks.power [--runs 400]
 """
 
 import argparse
@@ -16,11 +14,9 @@ from numpy.random import Generator
 from benchmarks.null_cohorts import fields, people
 from neuropvs import associate, cross_validate_pvs
 from neuropvs.evaluation.covariates import Adjustment, code_covariates
-from neuropvs.evaluation.performance import correlation, r_squared
 from neuropvs.runtime.threads import use_threads
 
 PERMUTATIONS = 1000
-N_NEW = 3000
 
 
 def cohort(rng: Generator, n: int, weights: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
@@ -55,22 +51,11 @@ def association_power(rng: Generator, n: int, share: float) -> dict[str, float]:
 def prediction(rng: Generator, n: int, share: float, column: str) -> dict[str, float]:
     X, y, covariates = cohort(rng, n, broad(rng), share)
     return {
-        name: cross_validate_pvs(X, y, covariates, methods=["pvsB"], covariate_model=model).performance[column].item()
+        name: cross_validate_pvs(X, y, covariates, methods=["pvsB"], covariate_model=model, repeats=1)
+        .performance[column]
+        .item()
         for name, model in {"default": "flexible", "linear": "linear"}.items()
     }
-
-
-def coverage(rng: Generator, n: int, share: float) -> dict[str, float]:
-    maps = fields(rng, n + N_NEW)
-    signal = maps @ broad(rng)
-    y = np.sqrt(share) * signal / signal.std() + np.sqrt(1 - share) * rng.standard_normal(len(maps))
-    (result,) = cross_validate_pvs(maps[:n], y[:n], methods=["pvsB"]).targets.values()
-    final = result.final["pvsB"]
-    scores = maps[n:] @ final.coef + final.intercept
-    row = result.assessment.performance.iloc[0]
-    truths = {"r": correlation(scores, y[n:]), "r2": r_squared(scores, y[n:])}
-    covered = {f"{name} covered": row[f"{name}_low"] <= truth <= row[f"{name}_high"] for name, truth in truths.items()}
-    return covered | {"SD of new z": scores.std() / final.deviations.std(ddof=1)}
 
 
 STUDIES = {
@@ -81,7 +66,6 @@ STUDIES = {
     "R² of PVS-B, N = 100, 20% signal": (prediction, 100, 0.2, "r2"),
     "R² of PVS-B, N = 100, 50% signal": (prediction, 100, 0.5, "r2"),
     "R² of PVS-B, N = 100, 80% signal": (prediction, 100, 0.8, "r2"),
-    **{f"Coverage, N = {n}, {share:.0%} signal": (coverage, n, share) for n in (50, 300) for share in (0, 0.1, 0.5)},
 }
 
 
